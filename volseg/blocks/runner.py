@@ -1,0 +1,301 @@
+"""Where tasks run: the interface, local threads, and the limits of this machine."""
+
+import contextlib
+import functools
+import itertools
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from volseg.blocks.regions import Region
+from volseg.blocks.source import Source
+from volseg.errors import InputError
+from volseg.progress import meter
+from volseg.units import format_bytes, parse_bytes
+
+# Python, the libraries, the compiler and the allocator's slack, in each process.
+BASE_BYTES = 320_000_000
+
+_listener: ContextVar[Callable[[int], None] | None] = ContextVar("listener", default=None)
+
+
+def tick(voxels: int = 0) -> None:
+    """From inside a task: report finished work, and stop here if the run has been interrupted."""
+    if listener := _listener.get():
+        listener(voxels)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One call ``function(sources, *arguments)``, which reads no more of them than `region`."""
+
+    sources: Sequence[Source]
+    region: Region
+    arguments: tuple[Any, ...]
+    weight: int = 1
+
+    def parts(self) -> list[Any]:
+        return [source.part(self.region) for source in self.sources]
+
+
+class Runner(ABC):
+    """Runs tasks within a number of cores and a memory budget."""
+
+    slots: int  # how many tasks can run at once
+    memory: int  # for each process
+    progress: bool
+    local: bool
+
+    @abstractmethod
+    def task_memory(self, slots: int) -> int:
+        """The bytes that each task may use when `slots` of them run at once."""
+
+    @abstractmethod
+    def memory_needed(self, task_bytes: int) -> int:
+        """The smallest budget under which a task of this size can run."""
+
+    @abstractmethod
+    def check(self, paths: Iterable[Path]) -> None:
+        """Raise unless every worker can see these files and folders."""
+
+    @abstractmethod
+    def _execute(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        tasks: Iterator[tuple[int, Task]],
+        slots: int,
+        in_graph: bool,
+        advance: Callable[[int], None],
+    ) -> Iterator[tuple[int, Any]]: ...
+
+    def slots_for(self, task_bytes: int, purpose: str) -> int:
+        """How many tasks of this size fit at once. Raises if not even one does."""
+        for slots in range(self.slots, 0, -1):
+            if self.task_memory(slots) >= task_bytes:
+                return slots
+        needed = -(-self.memory_needed(task_bytes) // 10**7) * 10
+        raise InputError(
+            f"A memory budget of {format_bytes(self.memory)} is too small to {purpose}. "
+            f"Give at least --memory {needed}MB."
+        )
+
+    @contextlib.contextmanager
+    def run(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        tasks: Iterable[Task],
+        total: int,
+        task_bytes: int = 0,
+    ) -> Iterator[Iterator[tuple[int, Any]]]:
+        """Yield an iterator of each task's number and result, in the order they finish.
+
+        Tasks are drawn as slots come free, so there may be millions. Leaving the block stops
+        whatever is still running.
+        """
+        slots = self.slots_for(task_bytes, name)
+        numbered = enumerate(tasks)
+        first = list(itertools.islice(numbered, 1))
+        in_graph = any(source.in_graph for _, task in first for source in task.sources)
+        with meter(name.capitalize(), total, self.progress) as advance:
+            every = itertools.chain(first, numbered)
+            results = self._execute(name, function, every, slots, in_graph, advance)
+            with contextlib.closing(results):  # type: ignore[type-var]
+                yield results
+
+    def gather(
+        self, name: str, function: Callable[..., Any], tasks: Sequence[Task], task_bytes: int = 0
+    ) -> list[Any]:
+        """Every task's result, in the tasks' order."""
+        total = sum(task.weight for task in tasks)
+        with self.run(name, function, tasks, total, task_bytes) as results:
+            return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+
+    def reduce(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        tasks: Iterable[Task],
+        total: int,
+        task_bytes: int = 0,
+    ) -> Any:
+        """Merge the results with their ``merge`` method, in a binary tree over the tasks' order.
+
+        The tree is the same whichever task ends first, so the rounding is too.
+        """
+        waiting: dict[tuple[int, int], Any] = {}
+        with self.run(name, function, tasks, total, task_bytes) as results:
+            for index, value in results:
+                level = 0
+                while (level, index ^ 1) in waiting:
+                    other = waiting.pop((level, index ^ 1))
+                    value = _merge(other, value) if index & 1 else _merge(value, other)
+                    level, index = level + 1, index >> 1
+                waiting[level, index] = value
+        return functools.reduce(_merge, (waiting[key] for key in sorted(waiting, reverse=True)))
+
+
+def _merge(first: Any, second: Any) -> Any:
+    """None stands for a task that found nothing."""
+    return second if first is None else first if second is None else first.merge(second)
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Threads(Runner):
+    """Threads of this process."""
+
+    local = True
+
+    def __init__(self, workers: int | None, memory: int | None, progress: bool) -> None:
+        self.slots = workers or usable_cores()
+        self.memory = usable_memory() // 2 if memory is None else memory
+        self.progress = progress
+
+    def task_memory(self, slots: int) -> int:
+        return (self.memory - BASE_BYTES) // slots
+
+    def memory_needed(self, task_bytes: int) -> int:
+        return BASE_BYTES + task_bytes
+
+    def check(self, paths: Iterable[Path]) -> None:
+        """Threads see what their process sees."""
+
+    def _execute(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        tasks: Iterator[tuple[int, Task]],
+        slots: int,
+        in_graph: bool,
+        advance: Callable[[int], None],
+    ) -> Iterator[tuple[int, Any]]:
+        stop = threading.Event()
+
+        def call(parts: list[Source], arguments: tuple[Any, ...], left: int) -> Any:
+            def listen(voxels: int) -> None:
+                nonlocal left
+                if stop.is_set():
+                    raise _Stopped
+                left -= voxels
+                advance(voxels)
+
+            _listener.set(listen)
+            tick()
+            result = function(parts, *arguments)
+            advance(left)
+            return result
+
+        with single_threaded_blas(), futures.ThreadPoolExecutor(slots, f"volseg-{name}") as pool:
+            try:
+                if in_graph:
+                    import dask
+
+                    calls = [
+                        delay(name, call, task, task.arguments, task.weight) for _, task in tasks
+                    ]
+                    yield from enumerate(dask.compute(*calls, scheduler="threads", pool=pool))
+                    return
+                running: dict[futures.Future[Any], int] = {}
+                while True:
+                    for index, task in itertools.islice(tasks, 2 * slots - len(running)):
+                        future = pool.submit(call, task.parts(), task.arguments, task.weight)
+                        running[future] = index
+                    if not running:
+                        return
+                    # The timeout lets Ctrl-C through on Windows, where a wait is not interrupted.
+                    for future in futures.wait(running, 1, futures.FIRST_COMPLETED).done:
+                        yield running.pop(future), future.result()
+            finally:
+                stop.set()
+
+
+def delay(name: str, function: Callable[..., Any], task: Task, *arguments: Any) -> Any:
+    """A Delayed of ``function(task's sources, *arguments)``."""
+    import dask
+
+    def call(*parts: Source) -> Any:
+        # As a closure, the arguments are kept from Dask, which would rebuild every dataclass.
+        return function(list(parts), *arguments)
+
+    call.__name__ = name
+    return dask.delayed(call, pure=False)(*task.parts())
+
+
+_blas: Any = None
+
+
+def single_threaded_blas() -> Any:
+    global _blas
+    if _blas is None:
+        from threadpoolctl import ThreadpoolController
+
+        _blas = ThreadpoolController()  # Finding the libraries takes far longer than limiting them.
+    return _blas.limit(limits=1, user_api="blas")
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which a batch job or container may have narrowed."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for quota, period in (text.split() for text in _control_group("cpu.max")):
+        if quota != "max":
+            cores = min(cores, -(-int(quota) // int(period)))
+    return cores
+
+
+def usable_memory() -> int:
+    import psutil
+
+    limits = _control_group("memory.max") + _control_group("memory.limit_in_bytes", "memory")
+    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text != "max")])
+
+
+def _control_group(
+    setting: str,
+    controller: str = "",
+    membership: Path = Path("/proc/self/cgroup"),
+    root: Path = Path("/sys/fs/cgroup"),
+) -> list[str]:
+    """A setting's value in this process's control group and in each group above it."""
+    if not membership.exists():
+        return []
+    values = []
+    for line in membership.read_text().splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            files = (root / controller / folder / setting for folder in (group, *group.parents))
+            values += [file.read_text().strip() for file in files if file.exists()]
+    return values
+
+
+@contextlib.contextmanager
+def open_runner(
+    workers: int | None = None,
+    memory: int | str | None = None,
+    progress: bool = False,
+    scheduler: str | None = None,
+) -> Iterator[Runner]:
+    """The scheduler at an address, else the current ``distributed`` client, else threads."""
+    if workers is not None and workers < 1:
+        raise InputError(f"The number of workers must be at least 1, not {workers}.")
+    budget = None if memory is None else parse_bytes(memory)
+    # There can be no client if its module was never imported, and importing it is slow.
+    if scheduler is not None or "distributed" in sys.modules:
+        from volseg.blocks.cluster import Cluster, connect
+
+        with connect(scheduler) as client:
+            if client is not None:
+                yield Cluster(client, workers, budget, progress)
+                return
+    yield Threads(workers, budget, progress)

@@ -1,0 +1,69 @@
+"""The command line. Commands import the library only when they run, so that help is quick."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from volseg.cli import convert, demo, fit, info, segment
+from volseg.errors import InputError, InputWarning
+from volseg.version import __version__
+
+app = App(
+    name="volseg",
+    help="Segment noisy 2-D and 3-D images of any size.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for order, command in enumerate((segment.segment, fit.fit, convert.convert, info.info, demo.demo)):
+    app.command(command, sort_key=order)
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def _terminate(*details: Any) -> None:
+    raise _Terminated
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    shown: set[str] = set()
+
+    def show(message: Any, category: type[Warning], *place: Any) -> None:
+        if issubclass(category, InputWarning) and str(message) not in shown:
+            shown.add(str(message))
+            print(f"Warning: {message}", file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", InputWarning)
+            warnings.showwarning = show  # type: ignore[assignment]
+            return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+    except CycloptsError as error:
+        message, status = f"Error: {error}\nSee --help for the options.", 2
+    except InputError as error:
+        message, status = f"Error: {error}", 2
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        message = (
+            f"Error: {error.strerror or error}{where}. Mend that, then run the same command again."
+        )
+        status = 2
+    except KeyboardInterrupt as error:
+        message = "Stopped. The same command again goes on from here."
+        status = 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
+    print(message, file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.exit(run())

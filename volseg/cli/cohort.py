@@ -1,0 +1,143 @@
+"""--each: many images as separate jobs, and one table of their volumes."""
+
+import csv
+import glob
+import io
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from volseg.cli import jobs, tables
+from volseg.cli.options import Running
+from volseg.errors import InputError
+from volseg.grid import Grid
+from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
+from volseg.io.formats import is_url, local_path, split_suffix
+from volseg.saving import Saving
+
+TABLE = "volumes.csv"
+COLUMNS = ("image", "output", "status", "time", "class", "voxels", "share", "volume", "unit")
+_NEAREST_FORMAT = {"nifti": ".nii.gz", "picture": ".png", "tiff": ".tif"}
+
+
+def run_each(
+    images: list[str],
+    mask: str | None,
+    folder: str,
+    suffix: str | None,
+    prepare: Callable[[list[str], str | None, str], Saving],
+    running: Running,
+) -> int:
+    """Returns the exit status: 2 if any image failed."""
+    images = list(dict.fromkeys(match for image in images for match in _expand(image)))
+    table = local_path(folder) / TABLE
+    if split_suffix(local_path(folder).name)[2] or local_path(folder).is_file():
+        raise InputError(f"With --each, the output is a folder, and {folder} names an image.")
+    if table.exists() and not table.read_text("utf-8-sig", "replace").startswith(",".join(COLUMNS)):
+        raise InputError(
+            f"{table} exists and volseg did not write it. Move it, or choose another folder."
+        )
+    targets = [str(Path(folder, name)) for name in output_names(images, suffix)]
+    every_input = [local_path(image) for image in images if not is_url(image)]
+    real_inputs = {path.resolve(): path for path in every_input}
+    for target in targets:
+        real = local_path(target).resolve()
+        refuse_inputs(
+            real, target, [real_inputs[p] for p in (real, *real.parents) if p in real_inputs]
+        )
+    rows: list[tuple[Any, ...]] = []
+    failures = 0
+    for image, target in zip(images, targets, strict=True):
+        try:
+            task = prepare([image], _mask_for(image, mask), target)
+            record = None if running.overwrite else _finished(task)
+            if record:
+                running.say(f"{target} is already finished.")
+            record = record or jobs.carry_out(task, running)
+            if record:
+                rows += [
+                    (image, target, "done", *row) for row in _volumes(record, task.recipe.grid)
+                ]
+        except InputError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            rows.append((image, target, f"failed: {error}"))
+            failures += 1
+    if not running.dry_run:
+        text = io.StringIO()
+        csv.writer(text).writerows([COLUMNS, *(_cells(row) for row in rows)])
+        jobs.write_text(table, text.getvalue())
+        running.say(
+            f"Wrote {Path(folder, TABLE)}: {len(images) - failures} done, {failures} failed."
+        )
+    return 2 if failures else 0
+
+
+def _expand(image: str) -> list[str]:
+    """Windows' shells leave a glob to the program, and here it means many images."""
+    if is_url(image) or local_path(image).exists():
+        return [image]
+    return sorted(glob.glob(image, recursive=True)) or [image]  # noqa: PTH207
+
+
+def output_names(images: list[str], suffix: str | None) -> list[Path]:
+    """Each image's own name, under as many of its folders as it takes to tell them apart."""
+    paths = [
+        Path("/", image.partition("://")[2]) if is_url(image) else local_path(image)
+        for image in images
+    ]
+    renamed = []
+    for path in paths:
+        stem, own, module = split_suffix(path.name)
+        kept = own if own.lower().endswith(WRITTEN) else _NEAREST_FORMAT.get(module or "", ".zarr")
+        renamed.append(path.with_name(stem + ("." + suffix.lstrip(".") if suffix else kept)))
+    uses = Counter(renamed)
+    for index, path in enumerate(renamed):
+        if uses[path] > 1 and paths[index].name != path.name:  # a.jpg beside a.png
+            renamed[index] = path.with_name(paths[index].name + split_suffix(path.name)[1])
+    if len({path.name.casefold() for path in renamed}) == len(renamed):
+        return [Path(path.name) for path in renamed]
+    common = os.path.commonpath([path.parent for path in renamed])
+    return [path.relative_to(common) for path in renamed]
+
+
+def _mask_for(image: str, mask: str | None) -> str | None:
+    path = Path(image)
+    fields = {"{folder}": str(path.parent), "{stem}": split_suffix(path.name)[0]}
+    return mask and re.sub("{folder}|{stem}", lambda match: fields[match[0]], mask)
+
+
+def _finished(task: Saving) -> dict[str, Any] | None:
+    destination = task.writer.destination
+    if destination.unfinished() or not all(
+        map(Path.exists, [destination.path, *task.writer.files.values()])
+    ):
+        return None
+    record = record_at(destination.path)
+    if record and (changed := differences(record["request"], task.request())):
+        raise InputError(
+            f"{destination.name} is from a run whose {' and '.join(changed)} differed. "
+            "Add --overwrite to replace it."
+        )
+    return record
+
+
+def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[tuple[Any, ...]]:
+    unit = tables.volume_unit(grid) if grid.calibrated else "voxel"
+    # ASCII reads the same in every spreadsheet, whatever encoding it assumes.
+    unit = unit.translate(str.maketrans({"µ": "u", "³": "^3", "²": "^2", "Å": "angstrom"}))
+    for frame, counts in enumerate(record["counts"]):
+        for label, count in zip(record["classes"], counts, strict=True):
+            share, volume = count / max(sum(counts), 1), count * grid.voxel_size
+            yield frame, label, count, f"{share:.6f}", f"{volume:.10g}", unit
+
+
+def _cells(row: tuple[Any, ...]) -> list[str]:
+    """A spreadsheet would run a file name such as =cmd() as a formula."""
+    cells = [
+        f"'{cell}" if str(cell).lstrip(" ")[:1] in tuple("=+-@\t\r") else str(cell) for cell in row
+    ]
+    return cells + [""] * (len(COLUMNS) - len(cells))

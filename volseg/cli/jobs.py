@@ -1,0 +1,155 @@
+"""What every job does around its own work: describe the input, show the plan, and save."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from volseg.blocks import regions
+from volseg.blocks.runner import BASE_BYTES, Runner
+from volseg.cli.options import Running, Storing
+from volseg.cli.tables import aligned, describe_spacing
+from volseg.errors import InputError
+from volseg.grid import pick
+from volseg.io.destination import existing_folder, record_at, refuse_inputs
+from volseg.io.formats import local_path
+from volseg.io.inputs import Inputs
+from volseg.io.reader import reading
+from volseg.io.shards import commit
+from volseg.model import Model
+from volseg.saving import Recipe, Saving
+from volseg.units import format_bytes, format_shape
+
+MAX_MODEL_BYTES = 2**30
+
+
+def introduce(inputs: Inputs, running: Running) -> None:
+    for volume in inputs.images:
+        grid, source = volume.grid, volume.source
+        shape = format_shape(grid.lengths(grid.dims, source.channels))
+        spacing = describe_spacing(grid)
+        running.say(f"{volume.name}: {shape} ({', '.join(grid.dims)}), {source.dtype}, {spacing}")
+        for note in volume.notes:
+            running.say(note)
+
+
+def saving(
+    recipe: Recipe,
+    output: str,
+    runner: Runner,
+    storing: Storing,
+    running: Running,
+    also_read: Sequence[Path] = (),
+) -> Saving:
+    return Saving.to(
+        output,
+        recipe,
+        runner,
+        storing.storage(),
+        overwrite=running.overwrite,
+        block=running.block,
+        scratch=running.scratch and local_path(running.scratch),
+        also_read=also_read,
+    )
+
+
+def carry_out(task: Saving, running: Running) -> dict[str, Any] | None:
+    """The finished output's record, or None after a dry run."""
+    writer = task.writer
+    if running.dry_run:
+        writer.check()
+        print(_plan(task))
+        return None
+    if writer.destination.unfinished() and not running.overwrite:
+        running.say(f"Found unfinished work in {writer.destination.name}.")
+    record = task.run()
+    name = Path(writer.destination.name)
+    written = [str(name.with_name(path.name)) for path in writer.files.values()] or [str(name)]
+    running.say(f"Wrote {', '.join(written)}")
+    return record
+
+
+def _plan(task: Saving) -> str:
+    writer, job = task.writer, task.preview()
+    plan, runner, dims = writer.plan(job), writer.runner, writer.grid.spatial_dims
+
+    def pieces(cell: regions.Shape, count: int | None = None) -> str:
+        count = count or math.prod(regions.counts(job.shape, cell))
+        return f"{count:,} of {format_shape(pick(dims, regions.clip(cell, job.shape), 1))}"
+
+    blocks = math.prod(
+        length // shard * -(-shard // block) + -(-(length % shard) // block)
+        for length, shard, block in zip(job.shape, plan.shard, plan.block, strict=True)
+    )
+    size = math.prod(job.shape) * sum(out.layers * out.dtype.itemsize for out in writer.outputs)
+    levels = len(writer.factors)
+    at_once = plan.slots if runner.local else 1
+    memory = (
+        BASE_BYTES + at_once * plan.task_bytes
+        if runner.local
+        else runner.memory_needed(plan.task_bytes)
+    )
+    scratch = task.recipe.inputs.scratch_bytes(runner)
+    folder = task.scratch or existing_folder(writer.destination.path.parent)
+    rows = [
+        ("Blocks", pieces(plan.block, blocks)),
+        ("Halo", format_shape(pick(dims, job.halo, 0))),
+        ("Shards", pieces(plan.shard)),
+        ("Tasks", f"{pieces(plan.tile)}, {plan.slots} at a time"),
+        (
+            "Memory",
+            f"at most {format_bytes(memory)} of {format_bytes(runner.memory)}"
+            + " a worker" * (not runner.local),
+        ),
+        ("Scratch", f"up to {format_bytes(scratch)} in {folder}" if scratch else "none"),
+        (
+            "Output",
+            f"{format_bytes(size)} before compression"
+            + f", and {levels} coarser levels" * bool(levels),
+        ),
+    ]
+    return aligned(rows, left=2)
+
+
+def read_model(name: str) -> Model:
+    path = local_path(name)
+    if not path.exists():
+        raise InputError(f"The model {name} does not exist. Check the path.")
+    if path.suffix.lower() != ".json" and (record := record_at(path)) and "model" in record:
+        return Model.from_dict(record["model"], name)
+    with reading(name), path.open("rb") as file:
+        return Model.from_json(file.read(MAX_MODEL_BYTES), name)
+
+
+def check_model_path(name: str, taken: Sequence[Path], overwrite: bool) -> None:
+    path = local_path(name)
+    refuse_inputs(path, name, taken)
+    if (
+        not os.access(existing_folder(path.parent), os.W_OK)
+        or not existing_folder(path.parent).is_dir()
+    ):
+        raise InputError(
+            f"Cannot write {name}: {existing_folder(path.parent)} is not a writable folder."
+        )
+    if not path.exists():
+        return
+    try:
+        with path.open("rb") as file:
+            Model.from_json(file.read(MAX_MODEL_BYTES))
+    except (InputError, IsADirectoryError):
+        raise InputError(
+            f"{name} already exists and is no volseg model. Choose another name."
+        ) from None
+    if not overwrite:
+        raise InputError(
+            f"{name} already exists. Add --overwrite to replace it, or choose another name."
+        )
+
+
+def write_text(name: str | Path, text: str) -> None:
+    path = local_path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft.write_text(text, "utf-8", "replace", newline="")
+    commit(draft, path)

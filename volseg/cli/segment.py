@@ -1,0 +1,95 @@
+"""volseg segment"""
+
+import functools
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from volseg.cli import options
+from volseg.errors import InputError
+
+
+def segment(
+    images: Annotated[list[str], Parameter(name="IMAGE")],
+    /,
+    *,
+    output: options.OutputPath,
+    classes: int | None = None,
+    model: str | None = None,
+    probabilities: bool = False,
+    confidence: bool = False,
+    save_model: str | None = None,
+    each: bool = False,
+    suffix: str | None = None,
+    modelling: options.Modelling = options.MODELLING,
+    reading: options.Reading = options.READING,
+    storing: options.Storing = options.STORING,
+    running: options.Running = options.RUNNING,
+) -> int:
+    """Label every voxel of an image.
+
+    Parameters
+    ----------
+    images
+        Files, stores, folders or quoted globs of slices, or URLs. Several are the channels of one.
+    output
+        Ends in .zarr, .nii, .nii.gz, .tif or .png. With --each, a folder.
+    classes
+        How many classes to fit.
+    model
+        A saved model, or an earlier result, to use in place of fitting.
+    probabilities
+        Also write each class's probability.
+    confidence
+        Also write the probability of the chosen class.
+    save_model
+        Write the model to this JSON file.
+    each
+        Run the images as separate jobs, and write one table of volumes.
+    suffix
+        With --each, the outputs' format, such as .zarr. By default each input's own.
+    """
+    if (classes is None) == (model is None):
+        raise InputError("Give either --classes with a number, or --model with a saved model.")
+    if each and save_model:
+        raise InputError(
+            "With --each, every result holds its own model. To share one, see `volseg fit`."
+        )
+    if suffix and not each:
+        raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
+    from volseg.blocks.runner import Runner
+    from volseg.cli import cohort, jobs, tables
+    from volseg.io.formats import local_path
+    from volseg.io.inputs import Inputs
+    from volseg.model import Model
+    from volseg.saving import Saving
+    from volseg.segmentation import Segmentation
+
+    fitting = None if classes is None else modelling.fitting(classes, running.seed)
+    given = None if model is None else jobs.read_model(model)
+    names = ("label", *["probability"] * probabilities, *["confidence"] * confidence)
+
+    def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
+        inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))
+        recipe = Segmentation(inputs, fitting, given, names, modelling.slices)
+        also_read = [local_path(model)] if model else []
+        task = jobs.saving(recipe, target, runner, storing, running, also_read)
+        jobs.introduce(inputs, running)
+        return task
+
+    with running.runner() as runner:
+        if each:
+            return cohort.run_each(
+                images, modelling.mask, output, suffix, functools.partial(prepare, runner), running
+            )
+        task = prepare(runner, images, modelling.mask, output)
+        if save_model:
+            destination = task.writer.destination
+            taken = [*destination.inputs, destination.path, *task.writer.files.values()]
+            jobs.check_model_path(save_model, taken, running.overwrite)
+        record = jobs.carry_out(task, running)
+    if record:
+        if save_model:
+            jobs.write_text(save_model, Model.from_dict(record["model"]).to_json())
+        running.say(tables.volume_table(record, task.recipe.grid))
+    return 0

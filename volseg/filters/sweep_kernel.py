@@ -1,0 +1,270 @@
+"""The default method's inner loops: blur, start and every posterior sweep, plane by plane.
+
+Each stage keeps a ring of the three planes that the next stage reads, so a piece of any depth
+needs a fixed, small workspace and no plane is computed twice. NaN marks a voxel that is outside
+the mask, not finite or mere padding. A filter replaces such a neighbour by the voxel itself, which
+makes the mask's edge and the image's edge one case.
+
+Only classes 1 to K - 1 are stored: the posterior sums to one, and class 0's mean is the origin.
+``classes`` and ``channels`` matter only for their length. Passing tuples compiles a version with
+unrolled loops; passing arrays gives the one version that serves every count.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from volseg.jit import (
+    LANES,
+    helper,
+    if_greater,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+    unless_nan,
+)
+
+# Rows of `Terms.taps`.
+BLUR, START, WINDOW = 0, 1, 2
+
+
+class Terms(NamedTuple):
+    """A model in the kernel's units. A leading axis of 2 is the start, then the sweeps."""
+
+    origin: np.ndarray  # (C,) subtracted from the values
+    limits: np.ndarray  # (2, C) values are clamped to these after that
+    whiten: np.ndarray  # (C, C) lower triangle
+    offset: np.ndarray  # (C,) subtracted after whitening
+    taps: np.ndarray  # (3, 3) each filter's side tap along z, y and x
+    means: np.ndarray  # (K, C)
+    constant: np.ndarray  # (2, K)
+    linear: np.ndarray  # (2, K, C)
+    quadratic: np.ndarray  # (2, K, C, C) lower triangle
+    curved: bool  # whether `quadratic` differs between classes
+    centre: np.float32  # the window's centre weight
+    coupling: np.float32
+
+
+class Rings(NamedTuple):
+    """The workspace of one piece, whose rows are padded with NaN to whole lanes."""
+
+    values: np.ndarray  # (3, C, Y, X)
+    blurred: np.ndarray  # (sweeps + 3, C, Y, X)
+    posterior: np.ndarray  # (3 * sweeps, K - 1, Y, X)
+    rows: np.ndarray  # (3, layers, X) filtered along z
+    row: np.ndarray  # (layers, X + 2 * LANES) filtered along z and y, between NaN margins
+    scratch: np.ndarray  # ((K + C) * LANES,) each class's energy, then each channel's signal
+    final: np.ndarray  # (K + 1, X) a row of the last posterior, then its labels
+
+
+@helper
+def _blend(before: Any, here: Any, after: Any, tap: Any) -> Any:
+    sides = unless_nan(before, here) + unless_nan(after, here)
+    return here * (np.float32(1) - (tap + tap)) + sides * tap
+
+
+@helper
+def _smooth_row(
+    ring: Any, planes: Any, layers: int, y: int, first: int, taps: Any, rows: Any, row: Any
+) -> None:
+    """Filter row y along z and y. Rows must come in order, from ``first - 2``."""
+    height, width = ring.shape[2:]
+    before, here, after = planes
+    ahead = min(max(y + 1, 0), height - 1)
+    above, middle, below = (y + 2) % 3, (y + 3) % 3, (y + 4) % 3
+    for layer in range(layers):
+        for x in range(0, width, LANES):
+            value = _blend(
+                load(ring, (before, layer, ahead, x)),
+                load(ring, (here, layer, ahead, x)),
+                load(ring, (after, layer, ahead, x)),
+                taps[0],
+            )
+            store(rows, (below, layer, x), value)
+            if y >= first:
+                value = _blend(
+                    load(rows, (above, layer, x)), load(rows, (middle, layer, x)), value, taps[1]
+                )
+                store(row, (layer, x + LANES), value)
+
+
+@helper
+def _smoothed(row: Any, layer: int, x: int, tap: Any) -> Any:
+    at = x + LANES
+    return _blend(
+        load(row, (layer, at - 1)), load(row, (layer, at)), load(row, (layer, at + 1)), tap
+    )
+
+
+@helper
+def _softmax(terms: Any, which: int, classes: int, channels: int, scratch: Any) -> Any:
+    """Add the data term to the energies and exponentiate them; return one over their sum."""
+    top = splat(-np.inf)
+    for k in range(classes):
+        energy = load(scratch, (k * LANES,)) + terms.constant[which, k]
+        for c in range(channels):
+            slope = splat(terms.linear[which, k, c])
+            if terms.curved:
+                for d in range(c + 1):
+                    other = load(scratch, ((classes + d) * LANES,))
+                    slope = slope + other * terms.quadratic[which, k, c, d]
+            energy = energy + slope * load(scratch, ((classes + c) * LANES,))
+        store(scratch, (k * LANES,), energy)
+        top = maximum(top, energy)
+    total = splat(0)
+    for k in range(classes):
+        # exp(e) as (1 + e / 16)^16, with a floor that keeps denormal numbers away.
+        power = maximum(0.25, (load(scratch, (k * LANES,)) - top) * 0.0625 + 1)
+        for _ in range(4):
+            power = power * power
+        store(scratch, (k * LANES,), power)
+        total = total + power
+    return 1 / total
+
+
+@helper
+def _whiten_plane(
+    values: Any, plane: int, slot: int, channels: int, terms: Any, rings: Any
+) -> None:
+    ring, scratch = rings.values, rings.scratch
+    for y in range(ring.shape[2]):
+        for x in range(0, ring.shape[3], LANES):
+            spoiled = splat(0)  # becomes NaN where any channel is NaN or infinite
+            for c in range(channels):
+                value = load(values, (c, plane, y, x)) - terms.origin[c]
+                spoiled = spoiled + (value - value)
+                value = minimum(maximum(value, terms.limits[0, c]), terms.limits[1, c])
+                store(scratch, (c * LANES,), value)
+            for c in range(channels):
+                value = spoiled - terms.offset[c]
+                for d in range(c + 1):
+                    value = value + load(scratch, (d * LANES,)) * terms.whiten[c, d]
+                store(ring, (slot, c, y, x), value)
+
+
+@helper
+def _slots(z: int, depth: int, tap: Any, size: int, base: int) -> Any:
+    """Where a ring holds plane z and its neighbours."""
+    reach = 1 if tap > 0 else 0
+    before, after = max(z - reach, 0), min(z + reach, depth - 1)
+    return base + before % size, base + z % size, base + after % size
+
+
+@kernel
+def advance(
+    values: Any,
+    steps: Any,
+    depth: int,
+    keep: Any,
+    classes: Any,
+    channels: Any,
+    terms: Any,
+    rings: Any,
+    labels: Any,
+    probability: Any,
+) -> None:
+    """Take the steps ``range(*steps)`` through a piece of `depth` planes.
+
+    Step n reads plane n, which is ``values[:, n - steps[0]]``. Where z is filtered, each stage
+    runs one plane behind the one before. `keep` holds the start and stop of the wanted voxels
+    along z, y and x; they are written to `labels` and, unless it is empty, to `probability`.
+    """
+    count, bands = len(classes), len(channels)
+    blurred, posterior, row, scratch = rings.blurred, rings.posterior, rings.row, rings.scratch
+    height, width = blurred.shape[2:]
+    last = len(blurred) - 2  # stage 0 blurs, stage 1 starts, the others sweep
+    lag = 1 if terms.taps[WINDOW, 0] > 0 else 0
+    span = 3 if lag else 1
+    history = len(blurred) if lag else 1
+    for step in range(steps[0], steps[1]):
+        if step < depth:
+            _whiten_plane(values, step - steps[0], step % span, bands, terms, rings)
+        for stage in range(last + 1):
+            z, slack = step - lag * (stage + 1), last - stage
+            if not max(keep[0, 0] - lag * slack, 0) <= z < min(keep[0, 1] + lag * slack, depth):
+                continue
+            which = min(stage, WINDOW)
+            taps = (terms.taps[which, 0], terms.taps[which, 1])
+            tap = terms.taps[which, 2]
+            if stage == BLUR:
+                ring, layers, planes = rings.values, bands, _slots(z, depth, lag, span, 0)
+            elif stage == START:
+                ring, layers, planes = blurred, bands, _slots(z, depth, lag, history, 0)
+            else:
+                ring, layers = posterior, count - 1
+                planes = _slots(z, depth, lag, span, 3 * (stage - 2))
+            seen, target = z % history, 3 * (stage - 1) + z % span
+            first = max(keep[1, 0] - slack, 0)
+            for y in range(first - 2, min(keep[1, 1] + slack, height)):
+                _smooth_row(ring, planes, layers, y, first, taps, rings.rows, row)
+                if y < first:
+                    continue
+                if stage == BLUR:
+                    for c in range(bands):
+                        for x in range(0, width, LANES):
+                            store(blurred, (seen, c, y, x), _smoothed(row, c, x, tap))
+                    continue
+                for x in range(0, width, LANES):
+                    if stage == START:
+                        for k in range(count):
+                            store(scratch, (k * LANES,), splat(0))
+                        for c in range(bands):
+                            store(scratch, ((count + c) * LANES,), _smoothed(row, c, x, tap))
+                    else:
+                        # The signal is what the neighbours' classes leave unexplained.
+                        for c in range(bands):
+                            store(scratch, ((count + c) * LANES,), load(blurred, (seen, c, y, x)))
+                        rest = splat(1)
+                        for k in range(1, count):
+                            near = _smoothed(row, k - 1, x, tap)
+                            others = near - load(posterior, (planes[1], k - 1, y, x)) * terms.centre
+                            for c in range(bands):
+                                at = ((count + c) * LANES,)
+                                store(scratch, at, load(scratch, at) - others * terms.means[k, c])
+                            store(scratch, (k * LANES,), near * terms.coupling)
+                            rest = rest - near
+                        store(scratch, (0,), rest * terms.coupling)
+                    scale = _softmax(terms, which - 1, count, bands, scratch)
+                    if stage < last:
+                        for k in range(1, count):
+                            share = load(scratch, (k * LANES,)) * scale
+                            store(posterior, (target, k - 1, y, x), share)
+                    else:
+                        best, winner = splat(0), splat(0)
+                        for k in range(count):
+                            share = unless_nan(load(scratch, (k * LANES,)) * scale, 0)
+                            store(rings.final, (k, x), share)
+                            winner = if_greater(share, best, k + 1, winner)
+                            best = maximum(share, best)
+                        store(rings.final, (count, x), winner)
+                if stage == last:
+                    _emit(
+                        rings.final, z - keep[0, 0], y - keep[1, 0], keep[2, 0], labels, probability
+                    )
+
+
+@kernel
+def blur(source: Any, taps: Any, rows: Any, row: Any, target: Any) -> None:
+    """One 3-tap filter of planes (z, layers, Y, X), with the workspace of `Rings`."""
+    depth, layers, height, width = source.shape
+    for z in range(depth):
+        planes = _slots(z, depth, taps[0], depth, 0)
+        for y in range(-2, height):
+            _smooth_row(source, planes, layers, y, 0, (taps[0], taps[1]), rows, row)
+            for layer in range(layers if y >= 0 else 0):
+                for x in range(0, width, LANES):
+                    store(target, (z, layer, y, x), _smoothed(row, layer, x, taps[2]))
+
+
+@helper
+def _emit(final: Any, z: int, y: int, left: int, labels: Any, probability: Any) -> None:
+    source, target = final[len(final) - 1, left:], labels[z, y]
+    for x in range(len(target)):
+        target[x] = np.int32(source[x])
+    for k in range(len(probability)):
+        source, layer = final[k, left:], probability[k, z, y]
+        for x in range(len(layer)):
+            layer[x] = source[x]

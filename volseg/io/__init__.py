@@ -1,0 +1,1 @@
+"""Files and arrays in and out, with their geometry."""

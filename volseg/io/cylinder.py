@@ -1,0 +1,150 @@
+"""The mask of a scanned core: a cylinder along z, fitted with its tilt and never stored."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.regions import Region
+from volseg.blocks.runner import Runner, Task, tick
+from volseg.blocks.source import InMemory, Source
+from volseg.errors import InputError
+from volseg.io.volume import Volume
+
+HEIGHTS = 9
+CHORDS = 24  # across each of y and x, at each height
+BAND = 3  # rows averaged into one chord
+RIM = 1.0  # voxels left out, which are part core and part air
+PLANE_BYTES = 2**25  # a larger slice is read only along its chords
+
+
+@dataclass(frozen=True)
+class Cylinder:
+    """Lengths are in units of the spacing along x, so that the section is round."""
+
+    centre: tuple[float, float]  # (y, x) at z = 0
+    slope: tuple[float, float]  # of the centre, per unit of z
+    radius: float
+    scale: tuple[float, float]  # the spacing along z and y
+
+
+class CylinderMask(Source):
+    def __init__(self, cylinder: Cylinder, shape: tuple[int, ...]) -> None:
+        self.cylinder, self.shape = cylinder, shape
+        self.channels, self.dtype = 1, np.dtype(bool)
+
+    def read(self, region: Region) -> np.ndarray:
+        shape = self.cylinder
+        _, z, y, x = np.ogrid[region]
+        height, (down, across) = z * shape.scale[0], shape.slope
+        dy = y * shape.scale[1] - shape.centre[0] - down * height
+        # The squared distance from the axis is a quadratic in x, whose roots end each row.
+        norm = 1 + down**2 + across**2
+        a, b = 1 - across**2 / norm, -dy * down * across / norm
+        c = dy**2 * (1 - down**2 / norm) - shape.radius**2
+        gap = b**2 - a * c
+        half = np.where(gap >= 0, np.sqrt(np.abs(gap)) / a, -1)
+        middle = shape.centre[1] + across * height - b / a
+        x = x.astype(np.int32)
+        inside = x >= np.ceil(middle - half).astype(np.int32)
+        inside &= x <= np.floor(middle + half).astype(np.int32)
+        return np.broadcast_to(inside, (1, *regions.extent(region)))
+
+    def stamp(self) -> Any:
+        return "cylinder"
+
+
+def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
+    """Find where chords through a few slices enter and leave the core, and fit its wall to those."""
+    source, (_, depth, height, width) = image.source, image.grid.shape
+    z_step, y_step, x_step = map(abs, image.grid.step[1:])
+    scale = (z_step / x_step, y_step / x_step)
+    planes = sorted({int(depth * (n + 0.5) / HEIGHTS) for n in range(HEIGHTS)})
+    slices = [(slice(0, 1), slice(z, z + 1), slice(0, height), slice(0, width)) for z in planes]
+    tasks = [Task([source], plane, (plane,)) for plane in slices]
+    found = runner.gather("outline", _chords, tasks, PLANE_BYTES + source.overhead)
+    chords = [chord for plane in found for chord in plane]
+    cut = _air_level([profile for *_, profile in chords])
+    points = []
+    for z, axis, at, profile in chords:
+        solid = np.flatnonzero(profile > cut)
+        for end, outward in zip(solid[[0, -1]], (-1, 1), strict=True) if len(solid) > 4 else ():
+            if 0 <= end + outward < len(profile):
+                edge = end + outward * (profile[end] - cut) / (
+                    profile[end] - profile[end + outward]
+                )
+                y, x = (at, edge) if axis == 2 else (edge, at)
+                points.append((z * scale[0], y * scale[1], x))
+    cylinder = _fit_wall(np.array(points), scale) if len(points) >= CHORDS else None
+    if cylinder is None:
+        raise InputError(
+            f"Found no bright, round core along z in {image.name}. "
+            "Give a mask file instead: one outline, drawn on any slice, will do."
+        )
+    return cylinder
+
+
+def _chords(sources: Sequence[Source], plane: Region) -> list[tuple[int, int, float, np.ndarray]]:
+    """Each chord's z, the axis that it crosses, its place on that axis, and its smoothed values."""
+    (source,) = sources
+    if regions.size(plane) * source.voxel_bytes <= PLANE_BYTES:
+        source = InMemory(source.read(plane), plane)
+    chords = []
+    for axis in (2, 3):
+        length = plane[axis].stop
+        band = min(max(BAND, length // 500), length)
+        for start in sorted({int((length - band) * (n + 0.5) / CHORDS) for n in range(CHORDS)}):
+            tick()
+            region = (*plane[:axis], slice(start, start + band), *plane[axis + 1 :])
+            values = np.nan_to_num(source.read(region)[0, 0, 0].astype(float), posinf=0, neginf=0)
+            width = band | 1
+            padded = np.pad(values.mean(axis - 2), width // 2, "edge")
+            profile = np.convolve(padded, np.full(width, 1 / width), "valid")
+            chords.append((plane[1].start, axis, start + (band - 1) / 2, profile))
+    return chords
+
+
+def _air_level(profiles: list[np.ndarray]) -> float:
+    """Halfway between the air around the core and the core's own solid."""
+    values = np.concatenate(profiles)
+    middles = np.concatenate([p[len(p) // 3 : 2 * len(p) // 3 + 1] for p in profiles])
+    # Reconstruction pads the corners with one value, which may lie far below the air's.
+    lowest = values.min()
+    measured = values[values > lowest] if np.mean(values == lowest) > 0.02 else values
+    if not len(measured):
+        return float(lowest)
+    air, solid = np.quantile(measured, 0.03), np.quantile(middles, 0.7)
+    for _ in range(20):
+        cut = (air + solid) / 2
+        if not (measured > cut).any() or not (measured <= cut).any():
+            return float((lowest + solid) / 2)
+        air, solid = np.median(measured[measured <= cut]), np.median(measured[measured > cut])
+    return float(cut)
+
+
+def _fit_wall(points: np.ndarray, scale: tuple[float, float]) -> Cylinder | None:
+    """Pores at the wall pull points inwards, so the fit follows the densest shell of points."""
+    from scipy.optimize import least_squares
+
+    z, across = points[:, 0], points[:, 1:]
+    middle = z.mean()
+
+    def gaps(shape: np.ndarray) -> np.ndarray:
+        offset, slope = across - shape[:2] - np.outer(z - middle, shape[2:4]), shape[2:4]
+        along = (offset @ slope) ** 2 / (1 + slope @ slope)
+        return np.sqrt((offset**2).sum(1) - along) - shape[4]
+
+    centre = np.median(across, 0)
+    shape = np.array([*centre, 0, 0, np.median(np.hypot(*(across - centre).T))])
+    for width in np.geomspace(shape[4] / 4, max(0.5, shape[4] / 400), 5):
+        shape = least_squares(gaps, shape, loss="cauchy", f_scale=width, x_scale="jac").x
+    on_wall = np.abs(gaps(shape)) < max(1.5, shape[4] / 50)
+    if on_wall.mean() < 0.4 or shape[4] < 4 * RIM or math.hypot(*shape[2:4]) > 1:
+        return None
+    y, x, down, sideways, radius = shape.tolist()
+    return Cylinder(
+        (y - down * middle, x - sideways * middle), (down, sideways), radius - RIM, scale
+    )

@@ -1,0 +1,101 @@
+"""Opening a path or URL with the module for its format."""
+
+import glob
+import importlib
+import os
+import re
+from pathlib import Path
+from types import ModuleType
+
+from volseg.errors import InputError
+from volseg.io.reader import Stored, reading
+from volseg.io.selection import Selection
+from volseg.io.volume import Volume, volume_of
+
+MODULES = {
+    "nifti": (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh"),
+    "tiff": (".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".tf8", ".lsm", ".svs"),
+    "picture": (".png", ".jpg", ".jpeg", ".bmp"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".nxs"),
+    "mrc": (".mrc", ".mrcs", ".rec", ".map", ".st", ".mrc.gz", ".map.gz"),
+    "zarr_input": (".ome.zarr", ".zarr"),
+}
+READ = "Zarr, NIfTI, Analyze, MGZ, TIFF, PNG, JPEG, HDF5 and MRC"
+UNFINISHED_SUFFIX = ".unfinished"
+
+Location = str | os.PathLike[str]
+
+
+def split_suffix(name: str) -> tuple[str, str, str | None]:
+    """A file name's stem, its suffix and the module for that suffix."""
+    for module, suffixes in MODULES.items():
+        for suffix in suffixes:
+            if name.lower().endswith(suffix):
+                return name[: -len(suffix)], name[-len(suffix) :], module
+    return name, "", None
+
+
+def format_module(name: str) -> ModuleType:
+    """Formats' libraries are slow to import, so each is imported only when it is needed."""
+    return importlib.import_module(f"volseg.io.{name}")
+
+
+def is_url(location: Location) -> bool:
+    return bool(re.match(r"[a-zA-Z][\w+.-]+(://|::)", os.fspath(location)))
+
+
+def local_path(location: Location) -> Path:
+    """An absolute path, because a worker's current folder is not the user's."""
+    return Path(os.path.abspath(Path(location).expanduser()))  # noqa: PTH100 (keeps a link's name)
+
+
+def open_stored(
+    location: Location, level: int = 0, dataset: str | None = None, scratch: Location | None = None
+) -> Stored:
+    name = os.fspath(location)
+    with reading(name):
+        if is_url(name):
+            from volseg.io.remote import open_url
+
+            return open_url(name, level, dataset, scratch and local_path(scratch))
+        path = local_path(name)
+        if not path.exists():
+            return _open_missing(path, name, level)
+        module = split_suffix(path.name)[2]
+        if path.is_dir():
+            markers = ("zarr.json", ".zarray", ".zgroup")
+            is_store = module == "zarr_input" or any((path / m).exists() for m in markers)
+            module = "zarr_input" if is_store else "slices"
+        elif module in (None, "zarr_input"):
+            raise InputError(f"{name} is not in a format that volseg reads: {READ}.")
+        elif not path.stat().st_size:
+            raise InputError(f"{name} is empty (0 bytes). Copy or export the file again.")
+        assert module is not None
+        if level and module not in ("zarr_input", "tiff"):
+            raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
+        if dataset is not None and module not in ("zarr_input", "tiff", "hdf5"):
+            raise InputError(f"{name} holds one image, so it needs no --dataset.")
+        stored: Stored = format_module(module).read(path, name, level, dataset)
+        return stored
+
+
+def _open_missing(path: Path, name: str, level: int) -> Stored:
+    if re.search(r"[*?\[]", name) and not level:
+        from volseg.io.slices import read_files
+
+        return read_files([Path(match) for match in glob.glob(str(path))], name)  # noqa: PTH207
+    if path.with_name(path.name + UNFINISHED_SUFFIX).exists():
+        raise unfinished(name)
+    raise InputError(f"{name} does not exist. Check the path.")
+
+
+def unfinished(name: str) -> InputError:
+    return InputError(f"{name} is unfinished. Run the command that began it again to resume.")
+
+
+def open_uncropped(location: Location, selection: Selection) -> Volume:
+    stored = open_stored(location, selection.level, selection.dataset, selection.scratch)
+    axes = selection.axes
+    if axes and stored.format in ("NIfTI", "Analyze", "MGH"):
+        axes = axes[::-1]  # Users know these arrays in Fortran's order, with x first.
+    return selection.calibrate(volume_of(stored, os.fspath(location), axes))

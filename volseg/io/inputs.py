@@ -1,0 +1,151 @@
+"""The images and the mask of one job, from paths or arrays."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from volseg.blocks.runner import Runner
+from volseg.blocks.source import Channels, Source
+from volseg.errors import InputError
+from volseg.grid import Grid
+from volseg.io import masks
+from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder
+from volseg.io.formats import open_uncropped
+from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage
+from volseg.io.selection import Selection
+from volseg.io.volume import InFile, Volume, volume_of
+
+CYLINDER = "cylinder"
+
+
+def to_volume(image: Any, name: str, selection: Selection, like: str = "") -> Volume:
+    """A path, URL or array as a volume, not yet cropped."""
+    if isinstance(image, str | os.PathLike):
+        return open_uncropped(image, selection)
+    from volseg.io.arrays import as_volume
+
+    return as_volume(image, name, selection, like)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    images: tuple[Volume, ...]  # the channels of one image
+    mask: Volume | Cylinder | str | None = None  # text for a cylinder that is yet to be fitted
+    uncropped: Grid | None = None
+
+    @classmethod
+    def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> "Inputs":
+        selection = selection or Selection()
+        several = isinstance(image, list | tuple) and not isinstance(image[0], list | tuple)
+        whole = [
+            to_volume(item, "the image", selection) for item in (image if several else [image])
+        ]
+        for other in whole[1:]:
+            masks.check_same_grid(other, whole[0])
+        images = tuple(selection.crop(v) if isinstance(v.source, InFile) else v for v in whole)
+        if mask is not None and not (isinstance(mask, str) and mask == CYLINDER):
+            like = whole[0].array_axes.replace("c", "")
+            mask = _open_mask(mask, whole[0], selection, like)
+            masks.place(mask, images[0], whole[0].grid)
+        return cls(images, mask, whole[0].grid)
+
+    @property
+    def volumes(self) -> tuple[Volume, ...]:
+        return (*self.images, *([self.mask] if isinstance(self.mask, Volume) else []))
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(path for volume in self.volumes for path in volume.source.paths)
+
+    @property
+    def name(self) -> str:
+        return " and ".join(dict.fromkeys(image.name for image in self.images))
+
+    @property
+    def mask_name(self) -> str:
+        return self.mask.name if isinstance(self.mask, Volume) else "the cylinder"
+
+    @property
+    def grid(self) -> Grid:
+        return self.images[0].grid
+
+    def joined(self, measurements: bool = True) -> Volume:
+        """All the images as the channels of one."""
+        parts = [image.measurements() if measurements else image for image in self.images]
+        if len(parts) == 1:
+            return parts[0]
+        sources = [part.source for part in parts]
+        source = Channels(sources, range(sum(source.channels for source in sources)))
+        grid = dataclasses.replace(self.grid, dims=self.grid.dims_with(True), channel_names=())
+        return Volume(source, grid, self.name)
+
+    def sources(self) -> tuple[Source, ...]:
+        """The image, then the mask on its grid if there is one."""
+        image = self.joined()
+        if self.mask is None:
+            return (image.source,)
+        if isinstance(self.mask, Volume):
+            return image.source, masks.place(masks.as_mask(self.mask), image, self.uncropped)
+        assert isinstance(self.mask, Cylinder)
+        return image.source, CylinderMask(self.mask, image.grid.shape)
+
+    def stamp(self) -> dict[str, Any]:
+        mask = self.mask.source.stamp() if isinstance(self.mask, Volume) else self.mask and CYLINDER
+        return {
+            "input": digest([image.source.stamp() for image in self.images]),
+            "mask": digest(mask),
+        }
+
+    def scratch_bytes(self, runner: Runner) -> int:
+        return sum(scratch_bytes(volume, runner) for volume in self.volumes)
+
+    def as_if_staged(self, runner: Runner) -> "Inputs":
+        """Inputs that cost what the staged ones will, to plan with. They cannot be read."""
+        images = tuple(as_if_staged(image, runner) for image in self.images)
+        mask = None
+        if self.mask is not None:
+            mask = Cylinder((0, 0), (0, 0), 0, (1, 1))
+        return Inputs(images, mask)
+
+    def staged(self, runner: Runner, scratch: Scratch) -> "Inputs":
+        """The same inputs, quick to read in tiles, and with the cylinder fitted."""
+        images = tuple(stage(image, runner, scratch) for image in self.images)
+        mask = self.mask
+        if isinstance(mask, Volume):
+            mask = stage(mask, runner, scratch)
+        elif isinstance(mask, str):
+            mask = fit_cylinder(images[0], runner)
+        return Inputs(images, mask, self.uncropped)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def _open_mask(mask: Any, image: Volume, selection: Selection, like: str) -> Volume:
+    """A mask's unnamed axes are read as the image's are."""
+    volume = to_volume(mask, "the mask", Selection(scratch=selection.scratch), like)
+    stored, theirs = volume.stored, image.stored
+    if selection.axes and stored and theirs and isinstance(mask, str | os.PathLike):
+        assert isinstance(image.source, InFile)
+        axes = image.source.axes
+        lengths = [n for n, dim in zip(theirs.reader.shape, axes, strict=True) if dim not in "c1"]
+        if list(stored.reader.shape) == lengths:
+            volume = volume_of(stored, volume.name, axes.replace("c", "").replace("1", ""))
+    if volume.source.channels > 4:
+        raise InputError(
+            f"The mask {volume.name} has {volume.source.channels} channels. Save it as one."
+        )
+    if selection.spacing is not None and volume.grid.shape[2:] == image.grid.shape[2:]:
+        # A wrong spacing in the image's file is as wrong in a mask that was drawn on it.
+        volume = dataclasses.replace(
+            volume,
+            grid=dataclasses.replace(
+                volume.grid, step=image.grid.step, origin=image.grid.origin, unit=image.grid.unit
+            ),
+        )
+    return volume

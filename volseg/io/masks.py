@@ -1,0 +1,219 @@
+"""The one check of a companion image's grid against the image's, and masks built on it."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.regions import Region, Shape
+from volseg.blocks.source import Source, View
+from volseg.errors import InputError
+from volseg.grid import Grid
+from volseg.io.volume import Volume
+from volseg.units import format_shape, unit_ratio
+
+# Along each of (t, z, y, x), the image's voxel i lies in the companion's floor(a * i + b).
+Placement = tuple[tuple[float, float], ...]
+SAME: Placement = ((1.0, 0.0),) * 4
+PROBE_VOXELS = 2**20
+TOLERANCE = 0.1  # of a voxel
+
+
+class Placed(View):
+    """A source on another image's grid, by its nearest voxels."""
+
+    def __init__(self, parent: Source, placement: Placement, shape: Shape) -> None:
+        super().__init__(parent)
+        self.placement, self.shape, self.limits = placement, shape, parent.shape
+        self.anchor = tuple(
+            round((start - b) / a) if a > 0 else 0
+            for start, (a, b) in zip(parent.anchor, placement, strict=True)
+        )
+        self.chunks = tuple(
+            max(round(chunk / abs(a)), 1) if a == 1 else 1
+            for chunk, (a, _) in zip(parent.chunks, placement, strict=True)
+        )
+        self.cost *= math.prod(min(abs(a), 1) for a, _ in placement[1:])
+
+    def _indices(self, region: Region) -> list[np.ndarray]:
+        return [
+            np.floor(a * np.arange(part.start, part.stop) + b + 1e-9).astype(int).clip(0, limit - 1)
+            for part, (a, b), limit in zip(region, self.placement, self.limits, strict=True)
+        ]
+
+    def needs(self, region: Region) -> Region:
+        return tuple(slice(int(at.min()), int(at.max()) + 1) for at in self._indices(region))
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        (block,) = blocks
+        for axis, at in reversed(list(enumerate(self._indices(region), 1))):
+            if block.shape[axis] > 1 and self.placement[axis - 1][0] != 1:
+                block = block.take(at - at.min(), axis)
+        return block  # An axis of length 1 broadcasts.
+
+    def stamp(self) -> Any:
+        return [self.placement, super().stamp()]
+
+
+class Inside(View):
+    """Where a mask's voxels are on, in any of its channels."""
+
+    def __init__(self, parent: Source, floor: float, alpha: int | None) -> None:
+        super().__init__(parent)
+        self.floor, self.alpha = floor, alpha
+        self.channels, self.dtype = 1, np.dtype(bool)
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        on = blocks[0] > self.floor
+        if self.alpha is None:
+            return on if len(on) == 1 else on.any(0, keepdims=True)
+        return on[self.alpha][None]
+
+
+def place(companion: Volume, image: Volume, uncropped: Grid | None = None) -> Source:
+    """A companion's source on the image's grid. It may cover the image before it was cropped."""
+    grid = image.grid
+    try:
+        placement = _placement(companion, grid, image.name, uncropped or grid)
+    except InputError:
+        if uncropped is None or uncropped.shape == grid.shape:
+            raise
+        placement = _placement(companion, grid, image.name, grid)
+    if placement == SAME and companion.source.shape == grid.shape:
+        return companion.source
+    return Placed(companion.source, placement, grid.shape)
+
+
+def check_same_grid(other: Volume, image: Volume) -> None:
+    if other.grid.shape != image.grid.shape:
+        raise _mismatch(other, image.name, image.grid, "Channels must have the same shape.")
+    _placement(other, image.grid, image.name, image.grid)
+
+
+def _mismatch(companion: Volume, name: str, grid: Grid, remedy: str) -> InputError:
+    def shape(grid: Grid) -> str:
+        dims = grid.dims_with(False)
+        return f"{format_shape(grid.lengths(dims))} ({', '.join(dims)})"
+
+    return InputError(
+        f"{companion.name} is {shape(companion.grid)}, but {name} is {shape(grid)}. {remedy}"
+    )
+
+
+def _placement(companion: Volume, grid: Grid, name: str, full: Grid) -> Placement:
+    own = companion.grid
+    remedy = "It must be on the same grid, on a coarser one, or one outline for every slice."
+    if own.shape[0] not in (1, full.shape[0]):
+        raise _mismatch(companion, name, full, remedy)
+    matrix = _by_geometry(own, full)
+    scales, shifts = [float(own.shape[0] > 1)], [0.0]
+    for axis in (1, 2, 3):
+        length, mine = full.shape[axis], own.shape[axis]
+        if axis == 1 and mine == 1 and (length > 1 or "z" not in own.dims):
+            scale, shift = 0.0, 0.0
+        elif mine > length:
+            raise _mismatch(companion, name, full, remedy)
+        elif matrix is None:
+            factor = round(length / mine)
+            if mine not in (length // factor, -(-length // factor)):
+                raise _mismatch(companion, name, full, remedy)
+            scale, shift = 1 / factor, 0.5 / factor
+        else:
+            row = matrix[3 - axis]
+            scale, shift = row[3 - axis], row[3] + 0.5
+            drift = np.abs(np.delete(row[:3] * (np.array(full.shape[:0:-1]) - 1), 3 - axis)).sum()
+            ends = np.array([shift - scale / 2, shift + scale * (length - 0.5) - mine])
+            if length == 1:
+                scale, ends = 1.0, np.array([shift - 0.5])
+            if drift > TOLERANCE or np.abs(ends).max() > (TOLERANCE if mine == length else 1):
+                flipped = scale < 0 or drift > TOLERANCE
+                how = (
+                    "its axes are flipped or turned"
+                    if flipped
+                    else "its position or voxel size differs"
+                )
+                raise InputError(
+                    f"{companion.name} does not line up with {name}: {how}. "
+                    "Resample it onto that image's grid."
+                )
+            if mine == length:
+                scale, shift = 1.0, 0.0
+        scales.append(float(scale))
+        shifts.append(0.0 if scale == 1 and mine == length else float(shift))
+    starts = [
+        round((at - base) / step)
+        for at, base, step in zip(grid.origin, full.origin, full.step, strict=True)
+    ]
+    placement = tuple(
+        (a, b + a * start) for a, b, start in zip(scales, shifts, starts, strict=True)
+    )
+    # An axis of length 1 on both sides is the same axis, however it was described.
+    return tuple(
+        (1.0, 0.0) if mine == length == 1 else pair
+        for pair, mine, length in zip(placement, own.shape, grid.shape, strict=True)
+    )
+
+
+def _by_geometry(own: Grid, grid: Grid) -> np.ndarray | None:
+    """From the image's (x, y, z) index to the companion's, if both say where they are."""
+    in_scanner = [bool(g.world and (g.world.sform_code or g.world.qform_code)) for g in (own, grid)]
+    scale = np.diag([unit_ratio(grid.unit, own.unit)] * 3 + [1])
+    if all(in_scanner):
+        # Headers with no unit are in millimetres by custom, and so match those that say so.
+        return np.linalg.solve(own.affine, scale @ grid.affine)
+    if not (own.calibrated and grid.calibrated) or (own.unit is None) != (grid.unit is None):
+        return None
+    matrix = np.linalg.solve(own.index_to_coordinate(), scale @ grid.index_to_coordinate())
+    if not any(own.origin[1:]) or any(in_scanner):  # Most programs drop the origin.
+        matrix[:3, 3] = (np.diag(matrix)[:3] - 1) / 2
+    return matrix
+
+
+def as_mask(mask: Volume) -> Volume:
+    """A boolean volume that is true where a mask's values plainly mean "inside"."""
+    source, names = mask.source, mask.grid.channel_names
+    if source.dtype == bool and source.channels == 1:
+        return mask
+    floor, alpha = 0.0, None
+    if mask.stored and mask.stored.lossy:
+        floor = 127  # JPEG leaves ripples around every edge.
+    elif source.dtype.kind == "f":
+        floor = _float_floor(_probe(source), mask.name)
+    if "alpha" in names:
+        alpha = names.index("alpha")
+        if _probe(source)[alpha].all():  # With nothing transparent, the colours are the mask.
+            source, alpha = mask.measurements().source, None
+    return dataclasses.replace(mask, source=Inside(source, floor, alpha))
+
+
+def _probe(source: Source) -> np.ndarray:
+    """The values (c, n) in a few boxes along the diagonal; of a small image, all of them."""
+    shape = (1, *source.shape[1:])
+    step = regions.clip(regions.grow((1,) * 4, shape, PROBE_VOXELS * 2), shape)
+    if math.prod(shape) * source.voxel_bytes <= 2**26:
+        step = shape
+    corners = {
+        tuple(int((n - edge) * part) for n, edge in zip(shape, step, strict=True))
+        for part in (0, 0.25, 0.5, 0.75, 1)
+    }
+    boxes = [regions.shift(regions.whole(step), corner) for corner in sorted(corners)]
+    return np.concatenate([source.read(box).reshape(source.channels, -1) for box in boxes], 1)
+
+
+def _float_floor(values: np.ndarray, name: str) -> float:
+    """0.5 for a mask that interpolation has softened; else anything above 0 is inside."""
+    positive = values[values > 0]
+    top = positive.max(initial=0)
+    if not 0.5 < top < 1.25:
+        return 0.0
+    if (
+        np.count_nonzero(positive > 0.9)
+        < np.count_nonzero((positive > 0.1) & (positive <= 0.9)) / 2
+    ):
+        raise InputError(
+            f"{name} holds mostly fractions between 0 and 1, so it is unclear what is inside. "
+            "Threshold it, and save it as 0 and 1."
+        )
+    return float(np.nextafter(np.float32(0.5), np.float32(0)))

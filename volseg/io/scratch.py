@@ -1,0 +1,212 @@
+"""Scratch space, and copying into it an image whose file gives no quick random access."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.plan import suits_tiles
+from volseg.blocks.regions import Region, Shape
+from volseg.blocks.runner import Runner, Task, tick
+from volseg.blocks.source import Source
+from volseg.errors import InputError
+from volseg.io.locks import try_lock
+from volseg.io.reader import Loaded, reading
+from volseg.io.volume import InFile, Volume
+from volseg.units import format_bytes
+
+PREFIX = "volseg-scratch-"
+LOADED_BYTES = 2**26  # a smaller image is simply read into memory
+BAND_BYTES = 2**25
+
+
+class Scratch:
+    """A folder that is made when first needed and removed on closing, or by the next run."""
+
+    def __init__(self, parent: Path | None) -> None:
+        self.parent = parent or Path(tempfile.gettempdir())
+        self.root: Path | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def folder(self, size: int, name: str) -> Path:
+        """A new folder with room for `size` bytes of the image called `name`."""
+        if self.root is None:
+            self.parent.mkdir(parents=True, exist_ok=True)
+            self._remove_abandoned()
+            self.root = Path(tempfile.mkdtemp(prefix=PREFIX, dir=self.parent))
+            self.lock = try_lock(self.root / "lock")
+            (self.root / "locked").touch()
+        if (free := shutil.disk_usage(self.root).free) < size:
+            raise InputError(
+                f"{name} needs a scratch copy of {format_bytes(size)}, but {self.parent} has "
+                f"{format_bytes(free)} free. Name another folder with --scratch."
+            )
+        return Path(tempfile.mkdtemp(dir=self.root))
+
+    def _remove_abandoned(self) -> None:
+        for marker in self.parent.glob(f"{PREFIX}*/locked"):
+            if os.access(marker.parent, os.W_OK) and (lock := try_lock(marker.with_name("lock"))):
+                lock.release()
+                shutil.rmtree(marker.parent, ignore_errors=True)
+
+    def close(self) -> None:
+        if self.root is not None:
+            if self.lock:
+                self.lock.release()
+            shutil.rmtree(self.root, ignore_errors=True)
+            self.root = None
+
+
+class Kept(Scratch):
+    """Scratch space inside an unfinished output, where a copy can be resumed too."""
+
+    def folder(self, size: int, name: str) -> Path:
+        return self.parent
+
+
+def _stored_bytes(source: InFile) -> int:
+    return regions.size(source.native(regions.whole(source.shape))) * source.reader.dtype.itemsize
+
+
+def _is_small(source: InFile, runner: Runner) -> bool:
+    return _stored_bytes(source) <= min(LOADED_BYTES, runner.task_memory(1) / 8)
+
+
+def _is_loaded(source: InFile, runner: Runner) -> bool:
+    return _is_small(source, runner) and (runner.local or not suits_tiles(source))
+
+
+def scratch_bytes(volume: Volume, runner: Runner) -> int:
+    """The size of the copy that `stage` would write, before compression."""
+    source = volume.source
+    if not isinstance(source, InFile) or _is_small(source, runner):
+        return 0
+    return 0 if suits_tiles(source, runner.task_memory(runner.slots)) else _stored_bytes(source)
+
+
+def as_if_staged(volume: Volume, runner: Runner) -> Volume:
+    source = volume.source
+    if not isinstance(source, InFile) or not (
+        scratch_bytes(volume, runner) or _is_loaded(source, runner)
+    ):
+        return volume
+    shape = regions.extent(source.native(regions.whole(source.shape)))
+    reader = Loaded(np.broadcast_to(np.zeros((), source.reader.dtype), shape))
+    if scratch_bytes(volume, runner):
+        reader.cost, reader.chunks = 1.0, _layout(source, shape)[0]
+    return dataclasses.replace(volume, source=source.moved_to(reader))
+
+
+def stage(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
+    """The same volume, with a source from which any tile is quick to read."""
+    source = volume.source
+    runner.check(source.paths)
+    if not isinstance(source, InFile) or not source.cost:
+        return volume
+    box = source.native(regions.whole(source.shape))
+    if size := scratch_bytes(volume, runner):
+        folder = scratch.folder(size, volume.name)
+        runner.check([folder])
+        moved = source.moved_to(_copy(source, box, folder, runner))
+    elif _is_loaded(source, runner):
+        runner.slots_for(source.overhead, f"decode a chunk of {volume.name}")
+        with reading(volume.name):
+            moved = source.moved_to(Loaded(source.reader.read(box)))
+    else:
+        return volume
+    return dataclasses.replace(volume, source=moved)
+
+
+def _layout(source: InFile, shape: Shape) -> tuple[Shape, Shape]:
+    """A copy's chunks, and its bands: as many whole planes, or else rows, as are quick to hold."""
+    itemsize = source.reader.dtype.itemsize
+    reach = regions.fill((1,) * len(shape), shape, BAND_BYTES / itemsize)
+    band = [
+        n if n == full else 2 ** (n.bit_length() - 1) for n, full in zip(reach, shape, strict=True)
+    ]
+    widest = {"t": 1, "z": 64, "y": 256, "x": 256}
+    chunks = tuple(min(n, widest.get(dim, n)) for dim, n in zip(source.axes, band, strict=True))
+    return chunks, tuple(
+        n * count for n, count in zip(chunks, regions.counts(band, chunks), strict=True)
+    )
+
+
+def _copy(source: InFile, box: Region, folder: Path, runner: Runner) -> Any:
+    """Copy bands in the file's own order, each to one shard of a Zarr array."""
+    import zarr
+
+    from volseg.io.zarr_array import ZarrArray
+
+    reader, shape = source.reader, regions.extent(box)
+    itemsize = reader.dtype.itemsize
+    chunks, band = _layout(source, shape)
+    array = zarr.open_array(
+        folder / "copy.zarr",
+        mode="a",
+        shape=shape,
+        dtype=reader.dtype.newbyteorder("="),
+        chunks=band,
+        codecs=[
+            zarr.codecs.ShardingCodec(
+                chunk_shape=chunks,
+                codecs=[zarr.codecs.BytesCodec(), zarr.codecs.BloscCodec(cname="lz4")],
+            )
+        ],
+    )
+    # One task takes all the bands that come from one stream, or from one chunk.
+    unit = [n * count for n, count in zip(band, regions.counts(reader.chunks, band), strict=True)]
+    if reader.sequential:
+        unit[reader.separate_axes :] = shape[reader.separate_axes :]
+    held = 0 if reader.sequential or tuple(unit) == band else math.prod(regions.clip(unit, shape))
+    tasks = [
+        Task(
+            [source],
+            regions.whole(source.shape),
+            (piece, box, band, array, marker),
+            regions.size(piece),
+        )
+        for index, piece in enumerate(regions.cells(regions.whole(shape), unit))
+        if not (marker := folder / f"copied-{index}").exists()
+    ]
+    needed = reader.overhead + (held + 4 * math.prod(band)) * itemsize
+    runner.gather("unpack", _copy_bands, tasks, needed)
+    return ZarrArray(array)
+
+
+def _copy_bands(
+    sources: Sequence[Source],
+    piece: Region,
+    box: Region,
+    band: Sequence[int],
+    array: Any,
+    marker: Path,
+) -> None:
+    (source,) = sources
+    assert isinstance(source, InFile)
+    with contextlib.ExitStack() as stack:
+        with reading(source.name):
+            reader, offset = stack.enter_context(source.reader.in_order()), regions.corner(box)
+            if not reader.sequential:
+                reader = Loaded(reader.read(regions.shift(piece, offset)))
+                offset = tuple(-start for start in regions.corner(piece))
+        for part in regions.cells(piece, band):
+            with reading(source.name):
+                values = reader.read(regions.shift(part, offset))
+            if not marker.parent.exists():
+                raise InputError(f"A worker cannot see the scratch folder {marker.parent}.")
+            array[part] = values
+            tick(values.size)
+    marker.touch()

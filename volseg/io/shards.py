@@ -1,0 +1,177 @@
+"""How an output is cut into shards, and writing each one whole, once, with a record of it."""
+
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import LocalStore, StorePath
+
+from volseg.blocks import regions
+from volseg.blocks.job import Output
+from volseg.blocks.plan import LONG_ROWS
+from volseg.blocks.regions import Region, Shape
+from volseg.errors import InputError
+from volseg.grid import from_engine, pick
+
+CHUNK_BYTES = 2**21
+SHARD_BYTES = 2**25  # of all the outputs together
+FEW_SHARDS = 64  # a smaller image gets smaller shards, so that many cores can share it
+SLAB_BYTES = 2**25  # of whole planes, when the shards are on their way into a single file
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Chunks and shards along (t, z, y, x). They follow from the shape and the dtypes alone."""
+
+    chunk: Shape
+    shard: Shape
+
+    @classmethod
+    def of(cls, shape: Shape, outputs: Sequence[Output], by_planes: bool = False) -> "Layout":
+        """`by_planes` makes chunks flat enough for the array to be read back plane by plane."""
+        voxel_bytes = _voxel_bytes(outputs)
+        most = SHARD_BYTES / voxel_bytes
+        voxels = min(CHUNK_BYTES / max(out.dtype.itemsize for out in outputs), most)
+        reach = list(shape)
+        if by_planes:
+            plane_bytes = shape[2] * shape[3] * voxel_bytes
+            reach[1] = min(2 ** max((SLAB_BYTES // plane_bytes).bit_length() - 1, 0), shape[1])
+        chunk = regions.grow((1,) * 4, reach, voxels, (0, 1, 1, 1))
+        widest = 1024 if shape[1] == 1 else 256 if by_planes else 1024
+        chunk = regions.clip(regions.clip(chunk, shape), (1, widest, widest, widest))
+        target = min(max(math.prod(shape[1:]) / FEW_SHARDS, voxels), most)
+        return cls(chunk, regions.grow(chunk, shape, target, LONG_ROWS))
+
+    def task_bytes(self, shape: Shape, outputs: Sequence[Output]) -> int:
+        """A shard's arrays, and what Zarr holds as it encodes the largest: chunks and their join."""
+        largest = max(out.layers * out.dtype.itemsize for out in outputs)
+        voxels = math.prod(regions.clip(self.shard, shape))
+        return voxels * (_voxel_bytes(outputs) + 2 * largest) + 10 * CHUNK_BYTES
+
+
+def _voxel_bytes(outputs: Sequence[Output]) -> int:
+    return sum(output.layers * output.dtype.itemsize for output in outputs)
+
+
+def create_array(
+    path: Path, dims: str, shape: Shape, output: Output, layout: Layout, zarr_format: int = 3
+) -> Any:
+    shuffle = "bitshuffle" if output.kind == "label" else "shuffle"
+    codec = "zstd" if output.kind == "label" or output.dtype.itemsize == 1 else "lz4"
+    options: dict[str, Any]
+    if zarr_format == 3:
+        options = {
+            "shards": pick(dims, layout.shard, output.layers),
+            "dimension_names": tuple(dims),
+            "compressors": zarr.codecs.BloscCodec(cname=codec, clevel=1, shuffle=shuffle),  # type: ignore[arg-type]
+        }
+    else:
+        options = {
+            "fill_value": None,  # xarray would turn a fill value of 0 into NaN.
+            "chunk_key_encoding": {"name": "v2", "separator": "/"},
+            "attributes": {"_ARRAY_DIMENSIONS": list(dims)},
+            "compressors": {"id": "blosc", "cname": codec, "clevel": 1, "shuffle": -1},
+        }
+    return zarr.create_array(
+        path,
+        shape=pick(dims, shape, output.layers),
+        chunks=pick(dims, layout.chunk, 1),
+        dtype=output.dtype,
+        zarr_format=zarr_format,  # type: ignore[arg-type]
+        **options,
+    )
+
+
+@dataclass(frozen=True)
+class Target:
+    output: Output  # with the dtype that is stored
+    dims: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class ShardSink:
+    targets: tuple[Target, ...]
+    records: Path  # gets one file a finished shard
+    session: Path  # exists only while the run that made this sink is alive
+
+    def allocate(self, shard: Region) -> dict[str, np.ndarray]:
+        outputs = (target.output for target in self.targets)
+        return {o.name: np.empty((o.layers, *regions.extent(shard)[1:]), o.dtype) for o in outputs}
+
+    def fill(self, name: str, target: np.ndarray, values: np.ndarray) -> None:
+        if values.dtype.kind == "f" and target.dtype == np.uint8:
+            for layer, fractions in zip(target, values, strict=True):
+                for plane, part in zip(layer, fractions, strict=True):
+                    plane[...] = part * np.float32(255) + np.float32(0.5)
+        else:
+            target[...] = values
+
+    def check_wanted(self) -> None:
+        if not self.session.exists():
+            raise InputError(
+                f"A worker cannot see {self.session.parent}. The output must be on a file system "
+                "that every worker mounts at the same path, and stay there during the run."
+            )
+
+    def write(self, shard: Region, arrays: Mapping[str, np.ndarray]) -> None:
+        self.check_wanted()
+        # Files are finished elsewhere and renamed, so a second writer can never tear one.
+        draft = self.session / uuid.uuid4().hex
+        draft.mkdir()
+        counts = []
+        for target in self.targets:
+            values, folder = arrays[target.output.name], draft / target.output.name
+            metadata = zarr.open_array(target.path, mode="r").metadata
+            config = {"write_empty_chunks": metadata.zarr_format == 2}
+            twin = zarr.AsyncArray(metadata, StorePath(LocalStore(folder)), config)  # type: ignore[call-overload]
+            zarr.Array(twin)[pick(target.dims, shard, slice(None))] = from_engine(
+                values[:, None], target.dims
+            )
+            for file in [path for path in folder.rglob("*") if path.is_file()]:
+                place = target.path / file.relative_to(folder)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                commit(file, place)
+            counts += count_labels(values, target.output.classes)
+        record = draft / "record"
+        record.write_text(json.dumps(counts))
+        commit(record, self.records / "-".join(map(str, regions.corner(shard))))
+        shutil.rmtree(draft)
+
+
+def commit(draft: Path, place: Path) -> None:
+    """Rename a file once it is on the disk, so that a power cut leaves it whole or absent."""
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    draft.replace(place)
+
+
+def count_labels(labels: np.ndarray, classes: Sequence[int]) -> list[int]:
+    counts = np.zeros(len(classes), np.int64)
+    flat = labels.reshape(-1)
+    for start in range(0, flat.size if classes else 0, 2**18):
+        piece = flat[start : start + 2**18]
+        if len(classes) <= 16:  # Comparing bytes is many times faster than `bincount`.
+            counts += [np.count_nonzero(piece == value) for value in classes]
+        else:
+            counts += np.bincount(piece, minlength=max(classes) + 1)[list(classes)]
+    return list(counts.tolist())
+
+
+def finished_shards(records: Path) -> set[Shape]:
+    return {tuple(map(int, path.name.split("-"))) for path in records.glob("[0-9]*")}
+
+
+def counts_by_frame(records: Path, frames: int, classes: int) -> list[list[int]]:
+    totals = np.zeros((frames, classes), np.int64)
+    for path in records.glob("[0-9]*") if classes else ():
+        totals[int(path.name.partition("-")[0])] += json.loads(path.read_text())
+    return list(totals.tolist())

@@ -1,0 +1,1 @@
+"""Likelihoods, their statistics, and EM."""

@@ -1,0 +1,146 @@
+"""Saving any recipe: check, lock, stage, fit unless resuming, and write."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from volseg.blocks.job import Job, Output, copy_job
+from volseg.blocks.runner import Runner
+from volseg.grid import Grid
+from volseg.io.destination import Destination, Storage, existing_folder
+from volseg.io.inputs import Inputs
+from volseg.io.scratch import Kept, Scratch
+from volseg.io.writer import Block, Writer
+
+
+class Recipe(Protocol):
+    """An application: what it reads, what it is asked, and the job that it becomes."""
+
+    @property
+    def inputs(self) -> Inputs: ...
+    @property
+    def grid(self) -> Grid: ...
+    @property
+    def outputs(self) -> tuple[Output, ...]: ...
+
+    def settings(self) -> dict[str, Any]:
+        """What the user asked for, as JSON. A run resumes only one that was asked the same."""
+
+    def details(self) -> dict[str, Any]:
+        """What was fitted, as JSON to store with the output."""
+
+    def resumed(self, record: dict[str, Any]) -> Self:
+        """The recipe with the details that an unfinished run stored."""
+
+    def prepared(self, inputs: Inputs, runner: Runner) -> Self: ...
+
+    def job(self) -> Job: ...
+
+
+@dataclass(frozen=True)
+class Copy:
+    """The recipe whose outputs are its images as they are."""
+
+    inputs: Inputs
+    grid: Grid
+    outputs: tuple[Output, ...]
+    carried: dict[str, Any]  # the model of a result that is being copied
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Copy":
+        """Images as the channels of one output, which stays a label image if it was one."""
+        volume, stored = inputs.joined(measurements=False), inputs.images[0].stored
+        grid, source = volume.grid, volume.source
+        channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
+        output = Output("image", source.dtype, "image", channels)
+        record = (stored and stored.record) or {}
+        if stored and stored.labels and source.channels == 1 and source.dtype.kind in "iu":
+            output = Output(
+                "label", source.dtype, "label", classes=tuple(record.get("classes", ()))
+            )
+            grid = dataclasses.replace(grid, dims=grid.dims_with(False))
+        return cls(inputs, grid, (output,), {"model": record["model"]} if "model" in record else {})
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def details(self) -> dict[str, Any]:
+        return self.carried
+
+    def resumed(self, record: dict[str, Any]) -> "Copy":
+        return self
+
+    def prepared(self, inputs: Inputs, runner: Runner) -> "Copy":
+        return dataclasses.replace(self, inputs=inputs)
+
+    def job(self) -> Job:
+        volumes = self.inputs.images if len(self.outputs) > 1 else [self.inputs.joined(False)]
+        return copy_job("copy", [volume.source for volume in volumes], self.outputs)
+
+
+@dataclass(frozen=True)
+class Saving:
+    """One recipe on its way to one path."""
+
+    recipe: Recipe
+    writer: Writer
+    scratch: Path | None
+
+    @classmethod
+    def to(
+        cls,
+        location: Any,
+        recipe: Recipe,
+        runner: Runner,
+        storage: Storage,
+        *,
+        overwrite: bool = False,
+        block: Block = None,
+        scratch: Path | None = None,
+        also_read: Sequence[Path] = (),
+    ) -> "Saving":
+        destination = Destination(location, [*recipe.inputs.paths, *also_read], overwrite)
+        return cls(
+            recipe,
+            Writer(destination, recipe.grid, recipe.outputs, storage, runner, block),
+            scratch,
+        )
+
+    def request(self) -> dict[str, Any]:
+        return self.writer.request({**self.recipe.inputs.stamp(), **self.recipe.settings()})
+
+    def preview(self) -> Job:
+        """The job as it will be once its inputs are staged, to plan with before any work."""
+        inputs = self.recipe.inputs.as_if_staged(self.writer.runner)
+        return dataclasses.replace(self.recipe, inputs=inputs).job()  # type: ignore[type-var]
+
+    def run(self) -> dict[str, Any]:
+        """Returns the finished output's record."""
+        recipe, writer = self.recipe, self.writer
+        destination, runner = writer.destination, writer.runner
+        with destination.locked():
+            writer.check()
+            request = self.request()
+            record = destination.resumable(request)
+            # Nothing tells whether a graph would give the same voxels again.
+            resume = record is not None and not any(
+                v.source.in_graph for v in recipe.inputs.volumes
+            )
+            if record is not None and resume:
+                recipe = recipe.resumed(record)
+            writer.plan(self.preview())
+            # The output's disk is the one that workers are sure to share, and /tmp may be memory.
+            with Scratch(self.scratch or existing_folder(destination.path.parent)) as scratch:
+
+                def prepare(space: Scratch) -> Recipe:
+                    return recipe.prepared(recipe.inputs.staged(runner, space), runner)
+
+                if isinstance(recipe, Copy):  # Unpacking is half of a copy, so it resumes too.
+                    space = scratch if self.scratch else Kept(destination.work)
+                    return writer.write(
+                        lambda: prepare(space).job(), request, recipe.details(), resume
+                    )
+                ready = prepare(scratch)
+                return writer.write(ready.job, request, ready.details(), resume)
