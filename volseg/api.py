@@ -183,15 +183,18 @@ def segment(
         Any of ``"label"``, ``"probability"`` and ``"confidence"``.
     block : int or tuple of int, optional
         The shape along (z, y, x) of the pieces to compute. It never changes the result.
-    classes, mask, covariance, every_voxel, slices, axes, spacing, seed, memory, workers, progress, scratch
+    classes, mask, covariance, every_voxel, slices, axes, spacing, seed
         As for `fit`.
+    memory, workers, progress, scratch
+        As for `fit`, and used only while fitting.
 
     Returns
     -------
     xarray.Dataset
         On the image's grid. ``label`` is uint8: 1 to K by rising mean of the first channel, and 0
         outside the mask or where a value is not finite. ``probability`` is float32 with the classes
-        along ``c``, and ``confidence`` is its largest value. ``attrs["model"]`` is the model's JSON.
+        along ``c``, and ``confidence`` is its largest value. ``attrs["model"]`` is the model, as
+        JSON.
 
     Examples
     --------

@@ -150,9 +150,8 @@ def fit_model(inputs: Inputs, fitting: Fitting, reach: Taps, runner: Runner) -> 
         warn(f"The fit to {inputs.name} stopped at its limit of steps. It may hold fewer classes.")
     order = np.lexsort(mixture.means.T[::-1].round(9))
     if (mixture.weights < 1e-7).any():
-        warn(
-            f"Only {(mixture.weights >= 1e-7).sum()} of the {fitting.classes} classes stand apart in {inputs.name}."
-        )
+        apart = (mixture.weights >= 1e-7).sum()
+        warn(f"Only {apart} of the {fitting.classes} classes stand apart in {inputs.name}.")
     mixture, start = (
         part.take(order).mapped(np.diag(scale.spread), scale.centre)
         for part in (_stable(mixture, sweeps.coupling), found.mixture)
@@ -231,7 +230,7 @@ def _distinct(tiles: list[Tile], enough: int) -> list[np.ndarray]:
             if index == len(found):
                 if not left.any():
                     break
-                found.append(tile.values[:, *np.unravel_index(left.argmax(), left.shape)])
+                found.append(tile.values.reshape(len(tile.values), -1)[:, left.argmax()])
             left &= (tile.values != found[index][:, None, None, None]).any(0)
         if len(found) == enough:
             break

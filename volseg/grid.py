@@ -116,7 +116,7 @@ class Grid:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Grid":
-        values = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        values: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(**values | {"world": fields["world"] and World.from_dict(fields["world"])})
 
 

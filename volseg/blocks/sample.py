@@ -1,7 +1,7 @@
 """A seeded sample of tiles, spread over an image or its mask.
 
 The tiles follow from the shape, the mask and the seed alone, never from chunks, blocks or workers.
-Their grid starts at the corner of the mask's bounding box, so padding around a mask changes nothing.
+Their grid starts at the corner of the mask's bounding box, so padding around it changes nothing.
 """
 
 import itertools
@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +93,7 @@ def _survey_piece(
     sources: Sequence[Source], piece: Region, cell: Shape, plateau: np.ndarray | None
 ) -> tuple[Region, np.ndarray] | None:
     blocks = [source.read(piece) for source in sources]
-    found = valid_voxels(blocks)
+    found: Any = valid_voxels(blocks)
     if plateau is not None:
         found &= (blocks[0] != plateau.reshape(-1, 1, 1, 1, 1)).any(0)
     if not found.any():

@@ -19,7 +19,8 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for order, command in enumerate((segment.segment, fit.fit, convert.convert, info.info, demo.demo)):
+_COMMANDS: tuple[Any, ...] = (segment.segment, fit.fit, convert.convert, info.info, demo.demo)
+for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -4,7 +4,8 @@ With the instrument's blur h, a window F that stands in for ``h * h``, its centr
 expected image ``m = Σ mean_k q_k``, each sweep is::
 
     signal = (h * x - F m) / s + m
-    q_k ← softmax_k(coupling F q_k - s (signal - mean_k)ᵀ Σ_k⁻¹ (signal - mean_k) / 2 - log|Σ_k| / 2)
+    gap_k = signal - mean_k
+    q_k ← softmax_k(coupling F q_k - s gap_kᵀ Σ_k⁻¹ gap_k / 2 - log|Σ_k| / 2)
 
 The signal is the voxel's value with its neighbours' share of the blur taken out.
 """
@@ -121,7 +122,7 @@ class Posterior:
             self._sweep(
                 terms, parts, regions.within(piece, wide), labels[place], probability[:, *place]
             )
-        results = {"label": labels[None], "probability": probability}
+        results: dict[str, np.ndarray] = {"label": labels[None], "probability": probability}
         if "confidence" in self.outputs:
             results["confidence"] = probability.max(0, keepdims=True)
         return {name: results[name] for name in self.outputs}

@@ -111,7 +111,7 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
                 else array.chunk("auto").data
             )
         if isinstance(data, np.ma.MaskedArray):
-            data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+            data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
         elif not isinstance(data, np.ndarray | da.Array):
             lazy = all(hasattr(data, part) for part in ("shape", "dtype", "chunks"))
             data = da.from_array(data, name=False, lock=True) if lazy else np.asarray(data)

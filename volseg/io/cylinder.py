@@ -58,7 +58,7 @@ class CylinderMask(Source):
 
 
 def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
-    """Find where chords through a few slices enter and leave the core, and fit its wall to those."""
+    """Find where chords through a few slices enter and leave the core, and fit its wall."""
     source, (_, depth, height, width) = image.source, image.grid.shape
     z_step, y_step, x_step = map(abs, image.grid.step[1:])
     scale = (z_step / x_step, y_step / x_step)

@@ -57,7 +57,7 @@ def open_stored(
         if is_url(name):
             from volseg.io.remote import open_url
 
-            return open_url(name, level, dataset, scratch and local_path(scratch))
+            return open_url(name, level, dataset, local_path(scratch) if scratch else None)
         path = local_path(name)
         if not path.exists():
             return _open_missing(path, name, level)

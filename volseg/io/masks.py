@@ -66,7 +66,7 @@ class Inside(View):
         self.channels, self.dtype = 1, np.dtype(bool)
 
     def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
-        on = blocks[0] > self.floor
+        on: Any = blocks[0] > self.floor
         if self.alpha is None:
             return on if len(on) == 1 else on.any(0, keepdims=True)
         return on[self.alpha][None]

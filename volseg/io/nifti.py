@@ -9,6 +9,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from nibabel.spatialimages import SpatialImage
 
 from volseg.blocks.job import Output
 from volseg.errors import InputError, warn
@@ -29,14 +30,15 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
     header, proxy = image.header, image.dataobj
     is_nifti = isinstance(header, nib.Nifti1Header)
     shape, dtype = tuple(int(n) for n in proxy.shape), proxy.dtype
-    if not isinstance(image, nib.spatialimages.SpatialImage) or image.affine is None:
+    if not isinstance(image, SpatialImage) or image.affine is None:
         raise InputError(f"{name} holds no voxel grid. volseg does not read surfaces or CIFTI.")
     fourth = "c" if is_nifti and header.get_intent()[2] == _CLASSES_FOURTH else "t"
     axes = "".join(
         "1" if length == 1 and axis > 2 else letter
         for axis, (letter, length) in enumerate(zip(f"xyz{fourth}c??", shape, strict=False))
     )[::-1]
-    shape, names = shape[::-1], ()
+    shape = shape[::-1]
+    names: tuple[str, ...] = ()
     if dtype.names:  # RGB and RGBA
         names = ("red", "green", "blue", "alpha")[: len(dtype.names)]
         shape, axes, dtype = (*shape, len(names)), axes + "c", dtype[0]
@@ -56,11 +58,12 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
         data,
         *{Path(f.filename) for f in image.file_map.values() if Path(f.filename).exists()} - {data},
     )
-    # The affine is the authority: header sizes that differ from it by more than rounding are stale.
+    # A NIfTI's affine is the authority: sizes that differ from it by more than rounding are stale.
     lengths = np.linalg.norm(image.affine[:3, :3], axis=0)
     zooms = [float(str(zoom)) for zoom in header.get_zooms()]
     for dim, zoom, length in zip("xyz", [*zooms, 1.0, 1.0], lengths, strict=False):
-        stored.step[dim] = zoom if np.isclose(zoom, length, rtol=1e-3) else float(length) or 1.0
+        stale = is_nifti and not np.isclose(zoom, length, rtol=1e-3)
+        stored.step[dim] = (float(length) if stale else zoom) or 1.0
     if len(zooms) > 3:
         stored.step["t"] = zooms[3]
     forms, codes = [image.affine] * 2, [_ALIGNED, 0]
@@ -72,7 +75,7 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
         if not any(codes):
             warn(f"{name} has no orientation (its qform and sform codes are 0), nor will outputs.")
         elif codes[0] == codes[1] and not np.allclose(
-            *forms, atol=0.01 * min(stored.step[d] for d in "xyz")
+            forms[0], forms[1], atol=0.01 * min(stored.step[d] for d in "xyz")
         ):
             warn(f"The sform and qform of {name} disagree. Using the sform, and keeping both.")
         stored.record, stored.labels = _record(header), header.get_intent()[0] == "label"
@@ -114,7 +117,7 @@ def write(
         header.write_to(file)
         file.write(bytes(header.get_data_offset() - file.tell()))
         for band in bands:
-            file.write(np.ascontiguousarray(band, dtype).reshape(-1).view(np.uint8))
+            file.write(np.ascontiguousarray(band, dtype).reshape(-1).view(np.uint8).data)
 
 
 def _header(grid: Grid, output: Output, dtype: np.dtype[Any]) -> Any:

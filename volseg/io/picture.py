@@ -104,7 +104,8 @@ def layout(grid: Grid, output: Output) -> str:
 def check(grid: Grid, output: Output, name: str, memory: int) -> None:
     colour = output.layers > 1 and output.dtype == np.uint8 and output.layers in _BANDS
     if grid.shape[0] * grid.shape[1] > 1:
-        problem = f"one 2-D picture, and this image is {format_shape(grid.lengths(grid.dims_with(False)))}"
+        shape = format_shape(grid.lengths(grid.dims_with(False)))
+        problem = f"one 2-D picture, and this image is {shape}"
     elif output.dtype.name not in ("bool", "uint8", "uint16") or (output.layers > 1 and not colour):
         problem = f"8-bit colour or 16-bit grey, not {output.layers} × {output.dtype}"
     elif (

@@ -66,7 +66,7 @@ class Loaded(Reader):
         digest = hashlib.sha256()
         step = regions.fill(self.chunks, self.shape, PIECE_BYTES)
         for piece in regions.cells(regions.whole(self.shape), step):
-            digest.update(np.ascontiguousarray(self.array[piece]))
+            digest.update(np.ascontiguousarray(self.array[piece]).data)
         return digest.hexdigest()
 
 

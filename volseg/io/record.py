@@ -20,7 +20,7 @@ def check_version(record: dict[str, Any], name: str) -> None:
 
 
 def restore_grid(stored: Stored, record: dict[str, Any]) -> None:
-    """Add what the format itself cannot hold, unless another program has since changed the image."""
+    """Add what the format itself cannot hold, unless another program has changed the image."""
     stored.record, grid = record, record["grid"]
     stored.labels = record["output"] == "label"
     lengths = dict(zip(stored.axes, stored.reader.shape, strict=True))

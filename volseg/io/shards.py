@@ -51,7 +51,7 @@ class Layout:
         return cls(chunk, regions.grow(chunk, shape, target, LONG_ROWS))
 
     def task_bytes(self, shape: Shape, outputs: Sequence[Output]) -> int:
-        """A shard's arrays, and what Zarr holds as it encodes the largest: chunks and their join."""
+        """A shard's arrays, and the largest one's chunks and their join, as Zarr encodes them."""
         largest = max(out.layers * out.dtype.itemsize for out in outputs)
         voxels = math.prod(regions.clip(self.shard, shape))
         return voxels * (_voxel_bytes(outputs) + 2 * largest) + 10 * CHUNK_BYTES
@@ -71,7 +71,7 @@ def create_array(
         options = {
             "shards": pick(dims, layout.shard, output.layers),
             "dimension_names": tuple(dims),
-            "compressors": zarr.codecs.BloscCodec(cname=codec, clevel=1, shuffle=shuffle),  # type: ignore[arg-type]
+            "compressors": zarr.codecs.BloscCodec(cname=codec, clevel=1, shuffle=shuffle),
         }
     else:
         options = {
@@ -85,7 +85,7 @@ def create_array(
         shape=pick(dims, shape, output.layers),
         chunks=pick(dims, layout.chunk, 1),
         dtype=output.dtype,
-        zarr_format=zarr_format,  # type: ignore[arg-type]
+        zarr_format=zarr_format,
         **options,
     )
 
@@ -132,7 +132,7 @@ class ShardSink:
             values, folder = arrays[target.output.name], draft / target.output.name
             metadata = zarr.open_array(target.path, mode="r").metadata
             config = {"write_empty_chunks": metadata.zarr_format == 2}
-            twin = zarr.AsyncArray(metadata, StorePath(LocalStore(folder)), config)  # type: ignore[call-overload]
+            twin = zarr.AsyncArray(metadata, StorePath(LocalStore(folder)), config)
             zarr.Array(twin)[pick(target.dims, shard, slice(None))] = from_engine(
                 values[:, None], target.dims
             )

@@ -107,7 +107,7 @@ def read_files(candidates: list[Path], name: str) -> Stored:
 
 
 def _slices_among(candidates: list[Path], name: str) -> list[Path]:
-    """The files of the commonest kind, in numerical order. Logs and previews often lie among them."""
+    """The files of the commonest kind, in numerical order. Logs and previews lie among them."""
 
     def kind(path: Path) -> str:
         _, suffix, module = split_suffix(path.name)
@@ -130,10 +130,12 @@ def _slices_among(candidates: list[Path], name: str) -> list[Path]:
         if len(found) - count > max(count // 4, 1):
             raise InputError(
                 f"{name} holds more than one series of slices, such as {odd.name} and "
-                f"{next(p for p in found if _pattern(p) == pattern).name}. Pick one with a quoted glob."
+                f"{next(p for p in found if _pattern(p) == pattern).name}. "
+                "Pick one with a quoted glob."
             )
         warn(
-            f"Left out {len(found) - count} of the files in {name} whose names, like {odd.name}, do not fit the series."
+            f"Left out {len(found) - count} of the files in {name} whose names, "
+            f"like {odd.name}, do not fit the series."
         )
         found = [path for path in found if _pattern(path) == pattern]
     return found
@@ -168,6 +170,7 @@ def _check_numbering(paths: list[Path], name: str) -> None:
         for gap, (before, after) in zip(gaps, itertools.pairwise(paths), strict=True):
             if gap != usual:
                 warn(
-                    f"The numbering in {name} jumps from {before.name} to {after.name}: a slice may be missing."
+                    f"The numbering in {name} jumps from {before.name} to {after.name}: "
+                    "a slice may be missing."
                 )
                 return

@@ -116,7 +116,7 @@ def _lzw_runs(data: np.ndarray, bit: int, final: bool, output: np.ndarray) -> tu
 def _packbits_runs(data: np.ndarray, bit: int, final: bool, output: np.ndarray) -> tuple[int, int]:
     at, size = bit // 8, 0
     while at < len(data) and size + 128 <= len(output):
-        head = np.int64(data[at])
+        head = int(np.int64(data[at]))
         used = head + 2 if head < 128 else 2 if head > 128 else 1
         if at + used > len(data):
             break

@@ -63,7 +63,7 @@ def create_level(
 ) -> None:
     """One level's array, beside the coordinates by which xarray places it."""
     target = target_of(root, grid, output, level)
-    group = zarr.open_group(target.path.parent, mode="a", zarr_format=zarr_format)  # type: ignore[arg-type]
+    group = zarr.open_group(target.path.parent, mode="a", zarr_format=zarr_format)
     array = create_array(target.path, target.dims, grid.shape, output, layout, zarr_format)
     attributes: dict[str, Any] = {}
     if output.kind == "fraction" and output.dtype == np.uint8:
@@ -124,10 +124,10 @@ def write_group(path: Path, attributes: dict[str, Any], zarr_format: int) -> Non
     text = json.dumps(attributes, allow_nan=False)
     zarr.open_group(path, mode="a", zarr_format=zarr_format, use_consolidated=False).attrs.put(
         json.loads(text)
-    )  # type: ignore[arg-type]
+    )
 
 
 def consolidate(path: Path, zarr_format: int) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns that format 3 has not yet adopted this.
-        zarr.consolidate_metadata(path, zarr_format=zarr_format)  # type: ignore[arg-type]
+        zarr.consolidate_metadata(path, zarr_format=zarr_format)
