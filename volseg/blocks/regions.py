@@ -43,6 +43,11 @@ def counts(shape: Sequence[int], cell: Sequence[int]) -> Shape:
     return tuple(-(-length // step) for length, step in zip(shape, cell, strict=True))
 
 
+def covering(region: Region, cell: Sequence[int]) -> Region:
+    """The indices of the cells that a region touches."""
+    return tuple(slice(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
+
+
 def clip(cell: Sequence[int], shape: Sequence[int]) -> Shape:
     return tuple(map(min, cell, shape))
 

@@ -65,7 +65,7 @@ def survey(sources: Sequence[Source], runner: Runner, plateau: np.ndarray | None
     with runner.run("survey", _survey_piece, tasks, total, needed) as results:
         for box, flags in (result for _, result in results if result):
             bounds = regions.hull([bounds or box, box])
-            occupied[_covering(box, cell)] |= flags
+            occupied[regions.covering(box, cell)] |= flags
     return Survey(bounds, cell, occupied)
 
 
@@ -83,10 +83,6 @@ def any_inside(mask: Source, runner: Runner) -> bool:
 
 def _any(sources: Sequence[Source], piece: Region) -> bool:
     return bool(sources[0].read(piece).any())
-
-
-def _covering(region: Region, cell: Shape) -> Region:
-    return tuple(slice(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
 
 
 def _survey_piece(
@@ -175,7 +171,7 @@ def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Ite
         if index not in seen:
             seen.add(index)
             region = tile(index)
-            if where is None or where.occupied[_covering(region, where.cell)].any():
+            if where is None or where.occupied[regions.covering(region, where.cell)].any():
                 yield region
 
 

@@ -27,7 +27,7 @@ Taps = tuple[float, ...]  # the side tap of a 3-tap filter, along z, y and x
 START_TAP = 0.1
 MIN_REACH = 0.02  # along a coarser axis than this allows, neighbours are ignored
 OUTLIER_WIDTHS = 4  # a value further than this from every class counts as this far
-RING_BYTES = 2**24  # keeps the rolling planes in the processor's cache
+RING_BYTES = 2**22  # keeps the rolling planes in the processor's cache
 SLAB_PLANES = 4
 MAX_UNROLLED = 4
 

@@ -194,6 +194,8 @@ def _copy_bands(
     array: Any,
     marker: Path,
 ) -> None:
+    from volseg.io.zarr_inline import run_here
+
     (source,) = sources
     assert isinstance(source, InFile)
     with contextlib.ExitStack() as stack:
@@ -207,6 +209,6 @@ def _copy_bands(
                 values = reader.read(regions.shift(part, offset))
             if not marker.parent.exists():
                 raise InputError(f"A worker cannot see the scratch folder {marker.parent}.")
-            array[part] = values
+            run_here(array.async_array.setitem(part, values))
             tick(values.size)
     marker.touch()

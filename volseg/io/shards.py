@@ -18,8 +18,10 @@ from volseg.blocks import regions
 from volseg.blocks.job import Output
 from volseg.blocks.plan import LONG_ROWS
 from volseg.blocks.regions import Region, Shape
+from volseg.blocks.source import InMemory, Shrunk
 from volseg.errors import InputError
 from volseg.grid import from_engine, pick
+from volseg.io.zarr_inline import run_here
 
 CHUNK_BYTES = 2**21
 SHARD_BYTES = 2**25  # of all the outputs together
@@ -50,6 +52,11 @@ class Layout:
         target = min(max(math.prod(shape[1:]) / FEW_SHARDS, voxels), most)
         return cls(chunk, regions.grow(chunk, shape, target, LONG_ROWS))
 
+    def shrunk(self, factors: Shape) -> "Layout":
+        """The layout of a coarser level that has one shard for each of these."""
+        shard = regions.counts(self.shard, factors)
+        return Layout(regions.clip(self.chunk, shard), shard)
+
     def task_bytes(self, shape: Shape, outputs: Sequence[Output]) -> int:
         """A shard's arrays, and the largest one's chunks and their join, as Zarr encodes them."""
         largest = max(out.layers * out.dtype.itemsize for out in outputs)
@@ -66,19 +73,20 @@ def create_array(
 ) -> Any:
     shuffle = "bitshuffle" if output.kind == "label" else "shuffle"
     codec = "zstd" if output.kind == "label" or output.dtype.itemsize == 1 else "lz4"
+    blosc = {"cname": codec, "clevel": 1, "blocksize": 2**18}
     options: dict[str, Any]
     if zarr_format == 3:
         options = {
             "shards": pick(dims, layout.shard, output.layers),
             "dimension_names": tuple(dims),
-            "compressors": zarr.codecs.BloscCodec(cname=codec, clevel=1, shuffle=shuffle),
+            "compressors": zarr.codecs.BloscCodec(**blosc, shuffle=shuffle),
         }
     else:
         options = {
             "fill_value": None,  # xarray would turn a fill value of 0 into NaN.
             "chunk_key_encoding": {"name": "v2", "separator": "/"},
             "attributes": {"_ARRAY_DIMENSIONS": list(dims)},
-            "compressors": {"id": "blosc", "cname": codec, "clevel": 1, "shuffle": -1},
+            "compressors": {"id": "blosc", **blosc, "shuffle": -1},
         }
     return zarr.create_array(
         path,
@@ -96,12 +104,27 @@ class Target:
     dims: str
     path: Path
 
+    def write(self, shard: Region, values: np.ndarray, draft: Path) -> None:
+        """Files are finished in `draft` and renamed, so a second writer can never tear one."""
+        metadata = zarr.open_array(self.path, mode="r").metadata
+        if metadata.zarr_format == 3 and not values.any():
+            return
+        twin = zarr.AsyncArray(metadata, StorePath(LocalStore(draft)), {"write_empty_chunks": True})
+        where = pick(self.dims, shard, slice(None))
+        run_here(twin.setitem(where, from_engine(values[:, None], self.dims)))
+        for file in [path for path in draft.rglob("*") if path.is_file()]:
+            place = self.path / file.relative_to(draft)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            commit(file, place)
+
 
 @dataclass(frozen=True)
 class ShardSink:
     targets: tuple[Target, ...]
     records: Path  # gets one file a finished shard
     session: Path  # exists only while the run that made this sink is alive
+    coarser: tuple[Target, ...] = ()  # the next level, written while the shard is at hand
+    factors: Shape = ()
 
     def allocate(self, shard: Region) -> dict[str, np.ndarray]:
         outputs = (target.output for target in self.targets)
@@ -124,23 +147,17 @@ class ShardSink:
 
     def write(self, shard: Region, arrays: Mapping[str, np.ndarray]) -> None:
         self.check_wanted()
-        # Files are finished elsewhere and renamed, so a second writer can never tear one.
         draft = self.session / uuid.uuid4().hex
         draft.mkdir()
         counts = []
         for target in self.targets:
-            values, folder = arrays[target.output.name], draft / target.output.name
-            metadata = zarr.open_array(target.path, mode="r").metadata
-            config = {"write_empty_chunks": metadata.zarr_format == 2}
-            twin = zarr.AsyncArray(metadata, StorePath(LocalStore(folder)), config)
-            zarr.Array(twin)[pick(target.dims, shard, slice(None))] = from_engine(
-                values[:, None], target.dims
-            )
-            for file in [path for path in folder.rglob("*") if path.is_file()]:
-                place = target.path / file.relative_to(folder)
-                place.parent.mkdir(parents=True, exist_ok=True)
-                commit(file, place)
-            counts += count_labels(values, target.output.classes)
+            target.write(shard, arrays[target.output.name], draft)
+            counts += count_labels(arrays[target.output.name], target.output.classes)
+        for target in self.coarser:
+            fine = InMemory(arrays[target.output.name][:, None], shard)
+            coarse = regions.covering(shard, self.factors)
+            values = Shrunk(fine, self.factors, target.output.kind != "label").read(coarse)
+            target.write(coarse, values[:, 0], draft)
         record = draft / "record"
         record.write_text(json.dumps(counts))
         commit(record, self.records / "-".join(map(str, regions.corner(shard))))

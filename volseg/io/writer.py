@@ -86,6 +86,8 @@ class Writer:
             _format_of(path).check(self.grid, output, path.name, self.runner.task_memory(1))
 
     def layout(self, level: int = 0) -> Layout:
+        if level == 1:
+            return self.layout().shrunk(self.factors[0])
         grid = zarr_output.level_grids(self.grid, self.outputs[0], self.factors)[level]
         return Layout.of(grid.shape, self.outputs, by_planes=not self.destination.is_store)
 
@@ -157,7 +159,7 @@ class Writer:
 
     def _write_levels(self, job: Job, session: Path) -> None:
         self._write_level(job, 0, session)
-        for level, factors in enumerate(self.factors, 1):
+        for level, factors in enumerate(self.factors[1:], 2):
             sources = [
                 Shrunk(_source_of(target), factors, target.output.kind != "label")
                 for target in self._targets(level - 1)
@@ -174,6 +176,8 @@ class Writer:
             for corner in done
         )
         sink = ShardSink(self._targets(level), records, session)
+        if self.factors and not level:
+            sink = dataclasses.replace(sink, coarser=self._targets(1), factors=self.factors[0])
         stream(job, plan, sink, done, self.runner, left, self.destination.drop_old)
 
     def _finish_store(self, record: dict[str, Any]) -> None:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region
 from volseg.io.reader import PIECE_BYTES, Reader
+from volseg.io.zarr_inline import run_here
 
 MAX_STAMPED_FILES = 20_000
 REMOTE_PIECES = 8  # chunks in flight at once hide a network's latency
@@ -36,15 +38,17 @@ class ZarrArray(Reader):
         return super().overhead * (1 if self.paths else REMOTE_PIECES)
 
     def read(self, region: Region) -> np.ndarray:
-        # Zarr would decode ten chunks at once, each on a thread of its own, whatever the budget.
+        # Zarr would decode ten chunks at once, whatever the budget.
         voxels = self.overhead / 3 / self.dtype.itemsize
         step = regions.grow(self.chunks, self.shape, max(voxels, PIECE_BYTES / self.dtype.itemsize))
         if self.paths and not self.paths[0].exists():  # Missing chunks would read as zeros.
             raise FileNotFoundError(f"this machine cannot see {self.paths[0]}")
+        run, pieces = run_here if self.paths else sync, list(regions.cells(region, step))
+        if len(pieces) == 1:
+            return run(self.array.async_array.getitem(region))
         result = np.empty(regions.extent(region), self.dtype)
-        wrap = zarr.core.buffer.default_buffer_prototype().nd_buffer.from_numpy_array
-        for piece in regions.cells(region, step):
-            self.array.get_basic_selection(piece, out=wrap(result[regions.within(piece, region)]))
+        for piece in pieces:
+            result[regions.within(piece, region)] = run(self.array.async_array.getitem(piece))
         return result
 
     def stamp(self) -> Any:
