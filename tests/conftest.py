@@ -2,10 +2,12 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from support import snapshot
+from support import noisy, snapshot, write_zarr
 
+import volseg
 from volseg.cli import run
 
 settings.register_profile(
@@ -71,3 +73,13 @@ def client(worker_processes):
     """The current client, of two worker processes."""
     with worker_processes.get_client() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def long_job(tmp_path_factory):
+    """A store with several shards, options that make it slow to segment, and its labels."""
+    values = np.tile(noisy((64, 128, 128)), (4, 1, 4))
+    values[:128] = values.min()
+    path = write_zarr(tmp_path_factory.mktemp("long") / "scan.zarr", values, (64, 64, 128))
+    labels = volseg.segment(path, classes=3).label.values
+    return SimpleNamespace(path=path, labels=labels, slow=("--classes", 3, "--block", 24))

@@ -47,3 +47,9 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
     return found
+
+
+def finished_shards(output):
+    """The records of an unfinished output's shards, with the time of each."""
+    work = Path(output, ".unfinished") if output.suffix == ".zarr" else Path(f"{output}.unfinished")
+    return {path.name: path.stat().st_mtime_ns for path in work.glob("done/0/*")}

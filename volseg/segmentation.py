@@ -11,7 +11,7 @@ from volseg.blocks.runner import Runner
 from volseg.blocks.sample import any_inside
 from volseg.errors import InputError
 from volseg.filters.sweeps import RING_BYTES, Posterior, Sweeps, Taps, axis_reach, ring_bytes
-from volseg.fitting import Fitting, empty_mask, fit_model
+from volseg.fitting import SAMPLE_BYTES, Fitting, empty_mask, fit_model
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
 from volseg.model import Model
@@ -99,6 +99,7 @@ class Segmentation:
             self.outputs,
             halo=(0, *sweeps.halo(self.reach)),
             masked=len(sources) > 1,
+            preparing=0 if model else SAMPLE_BYTES,
             workspace=2 * max(RING_BYTES, rings * 64 * 128),
             # A piece's outputs may be copied once, and confidence needs the probabilities.
             workspace_per_voxel=1

@@ -40,6 +40,7 @@ class Job:
     masked: bool = False  # the last source is a mask, and every output is 0 outside it
     workspace: int = 0  # bytes that the function needs whatever the block's size
     workspace_per_voxel: int = 0  # and for each voxel that it is given
+    preparing: int = 0  # bytes that the steps before the first block need, such as a fit
 
     @property
     def shape(self) -> Shape:

@@ -81,7 +81,7 @@ def make_plan(
         if slab_bytes <= MAX_SLAB_BYTES:
             needed = slab_bytes + shard_bytes + _block_bytes(job, piece)
             options.append((needed, tile, piece, slabs))
-    runner.slots_for(min(options)[0], f"{job.name} one block")
+    runner.slots_for(max(min(options)[0], job.preparing), f"{job.name} this image")
     plans = [
         Plan(shard, tile, piece, slabs, needed, runner.slots_for(needed, job.name))
         for needed, tile, piece, slabs in options

@@ -18,6 +18,7 @@ app = App(
     version=__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 _COMMANDS: tuple[Any, ...] = (segment.segment, fit.fit, convert.convert, info.info, demo.demo)
 for order, command in enumerate(_COMMANDS):

@@ -118,8 +118,14 @@ def read_model(name: str) -> Model:
         raise InputError(f"The model {name} does not exist. Check the path.")
     if path.suffix.lower() != ".json" and (record := record_at(path)) and "model" in record:
         return Model.from_dict(record["model"], name)
-    with reading(name), path.open("rb") as file:
-        return Model.from_json(file.read(MAX_MODEL_BYTES), name)
+    return _model_in(path, name)
+
+
+def _model_in(path: Path, name: str) -> Model:
+    if not path.is_file() or path.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{name} is not a volseg model. Make one with --save-model.")
+    with reading(name):
+        return Model.from_json(path.read_bytes(), name)
 
 
 def check_model_path(name: str, taken: Sequence[Path], overwrite: bool) -> None:
@@ -135,9 +141,8 @@ def check_model_path(name: str, taken: Sequence[Path], overwrite: bool) -> None:
     if not path.exists():
         return
     try:
-        with path.open("rb") as file:
-            Model.from_json(file.read(MAX_MODEL_BYTES))
-    except (InputError, IsADirectoryError):
+        _model_in(path, name)
+    except InputError:
         raise InputError(
             f"{name} already exists and is no volseg model. Choose another name."
         ) from None

@@ -104,11 +104,12 @@ class Target:
     dims: str
     path: Path
 
-    def write(self, shard: Region, values: np.ndarray, draft: Path) -> None:
-        """Files are finished in `draft` and renamed, so a second writer can never tear one."""
+    def write(self, shard: Region, values: np.ndarray, drafts: Path) -> None:
+        """Files are finished under `drafts` and renamed, so a second writer can never tear one."""
         metadata = zarr.open_array(self.path, mode="r").metadata
         if metadata.zarr_format == 3 and not values.any():
             return
+        draft = drafts / uuid.uuid4().hex
         twin = zarr.AsyncArray(metadata, StorePath(LocalStore(draft)), {"write_empty_chunks": True})
         where = pick(self.dims, shard, slice(None))
         run_here(twin.setitem(where, from_engine(values[:, None], self.dims)))
