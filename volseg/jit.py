@@ -149,3 +149,13 @@ _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
+
+
+@helper
+def falloff(cost: Any) -> Any:
+    """``exp(-cost)`` of lanes from 0 up, to about 1e-5. It is 0 past a cost of 16, and for NaN."""
+    small = cost * (-1 / 32)
+    power = 1 + small * (1 + small * (1 / 2 + small * (1 / 6 + small * (1 / 24))))
+    for _ in range(5):
+        power = power * power
+    return if_greater(16, cost, power, 0)

@@ -79,8 +79,7 @@ def test_napari_gets_a_multiscale_labels_layer_that_lines_up(saved):
     assert kind == "labels" and len(levels) == 4
     np.testing.assert_array_equal(levels[0], result.label)
     assert list(labels["scale"]) == list(image["scale"]) == list(SPACING.values())
-    places = (list(layer["affine"].translate) for layer in (labels, image))
-    assert list(places) == [list(ORIGIN.values())] * 2
+    np.testing.assert_array_equal(labels["affine"].affine_matrix, image["affine"].affine_matrix)
 
 
 def test_metadata_is_strict_json_and_carries_the_model(saved):

@@ -5,29 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from volseg.models.value import ArrayValue
+
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
-    """K classes over C channels. The arrays are float64 and read-only."""
+class Mixture(ArrayValue):
+    """K classes over C channels."""
 
     weights: np.ndarray  # (K,)
     means: np.ndarray  # (K, C)
     covariances: np.ndarray  # (K, C, C)
-
-    def __post_init__(self) -> None:
-        for name, values in vars(self).items():
-            array = np.array(values, float)
-            array.flags.writeable = False
-            object.__setattr__(self, name, array)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mixture) and self.to_dict() == other.to_dict()
-
-    def __hash__(self) -> int:
-        return hash(self.means.tobytes())
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: values.tolist() for name, values in vars(self).items()}
 
     def check(self) -> None:
         count, channels = self.means.shape
