@@ -36,6 +36,8 @@ class Inputs:
     images: tuple[Volume, ...]  # the channels of one image
     mask: Volume | Cylinder | str | None = None  # text for a cylinder that is yet to be fitted
     uncropped: Grid | None = None
+    others: tuple["Inputs", ...] = ()  # read beside the image: guides, priors, further layers
+    flags: bool = False  # whether the image itself is read as a mask
 
     @classmethod
     def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> "Inputs":
@@ -55,7 +57,8 @@ class Inputs:
 
     @property
     def volumes(self) -> tuple[Volume, ...]:
-        return (*self.images, *([self.mask] if isinstance(self.mask, Volume) else []))
+        own = (*self.images, *([self.mask] if isinstance(self.mask, Volume) else []))
+        return (*own, *(volume for other in self.others for volume in other.volumes))
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -84,19 +87,36 @@ class Inputs:
         return Volume(source, grid, self.name)
 
     def sources(self) -> tuple[Source, ...]:
-        """The image, then the mask on its grid if there is one."""
-        image = self.joined()
-        if self.mask is None:
-            return (image.source,)
+        """On the image's grid: itself, the others' sources, and last its mask if it has one."""
+        image = masks.as_mask(self.images[0]) if self.flags else self.joined()
+        found = [image.source]
+        for other in self.others:
+            beside = (Volume(source, other.grid, other.name) for source in other.sources())
+            found += [masks.place(volume, image, self.uncropped) for volume in beside]
         if isinstance(self.mask, Volume):
-            return image.source, masks.place(masks.as_mask(self.mask), image, self.uncropped)
-        assert isinstance(self.mask, Cylinder)
-        return image.source, CylinderMask(self.mask, image.grid.shape)
+            found.append(masks.place(masks.as_mask(self.mask), image, self.uncropped))
+        elif self.mask is not None:
+            assert isinstance(self.mask, Cylinder)
+            found.append(CylinderMask(self.mask, image.grid.shape))
+        return tuple(found)
+
+    def beside(self, other: "Inputs") -> "Inputs":
+        """These inputs with more to read, whose grid is checked now."""
+        masks.place(other.images[0], self.images[0], self.uncropped)
+        added = (dataclasses.replace(other, others=()), *other.others)
+        return dataclasses.replace(self, others=(*self.others, *added))
+
+    def with_flags(self, mask: Any, selection: Selection | None = None) -> "Inputs":
+        """These inputs with a further mask among the others."""
+        like = self.images[0].array_axes.replace("c", "")
+        volume = _open_mask(mask, self.images[0], selection or Selection(), like)
+        return self.beside(Inputs((volume,), flags=True))
 
     def stamp(self) -> dict[str, Any]:
         mask = self.mask.source.stamp() if isinstance(self.mask, Volume) else self.mask and CYLINDER
+        others = [other.stamp() for other in self.others]
         return {
-            "input": digest([image.source.stamp() for image in self.images]),
+            "input": digest([part.source.stamp() for part in self.images] + others),
             "mask": digest(mask),
         }
 
@@ -109,7 +129,8 @@ class Inputs:
         mask = None
         if self.mask is not None:
             mask = Cylinder((0, 0), (0, 0), 0, (1, 1))
-        return Inputs(images, mask)
+        others = tuple(other.as_if_staged(runner) for other in self.others)
+        return dataclasses.replace(self, images=images, mask=mask, others=others)
 
     def staged(self, runner: Runner, scratch: Scratch) -> "Inputs":
         """The same inputs, quick to read in tiles, and with the cylinder fitted."""
@@ -119,7 +140,8 @@ class Inputs:
             mask = stage(mask, runner, scratch)
         elif isinstance(mask, str):
             mask = fit_cylinder(images[0], runner)
-        return Inputs(images, mask, self.uncropped)
+        others = tuple(other.staged(runner, scratch) for other in self.others)
+        return dataclasses.replace(self, images=images, mask=mask, others=others)
 
 
 def digest(value: Any) -> str:

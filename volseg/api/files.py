@@ -1,0 +1,181 @@
+"""Opening and saving."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from volseg.api.results import folder_or_none
+from volseg.blocks.job import Output
+from volseg.blocks.runner import open_runner
+from volseg.errors import InputError
+from volseg.io import arrays
+from volseg.io.destination import Storage
+from volseg.io.formats import Location, open_uncropped
+from volseg.io.inputs import Inputs
+from volseg.io.selection import Selection, Spacing, Span
+from volseg.io.writer import Block
+from volseg.model import Model
+from volseg.saving import Copy, Recipe, Saving
+
+
+def open(
+    path: Location,
+    *,
+    axes: str | None = None,
+    spacing: Spacing | None = None,
+    unit: str | None = None,
+    channels: int | Sequence[int | str] | str | None = None,
+    time: Span | None = None,
+    region: Mapping[str, Span] | str | None = None,
+    level: int = 0,
+    dataset: str | None = None,
+    scratch: Location | None = None,
+) -> xr.DataArray:
+    """Open an image lazily.
+
+    Parameters
+    ----------
+    path : str or path
+        A file, a Zarr store, a folder or glob of slices, or an fsspec URL.
+    axes : str, optional
+        A letter of t, c, z, y and x for each stored axis, such as ``"zcyx"``.
+    spacing : float, sequence, mapping or str, optional
+        The voxel size along z, y and x, in place of the file's.
+    unit : str, optional
+        The spacing's unit, such as ``"um"``.
+    channels : int, sequence or str, optional
+        Which channels to read, by index or name.
+    time : int, slice or (start, stop), optional
+        Which time points to read.
+    region : mapping, optional
+        A range of indices for any of z, y and x, such as ``{"z": (100, 200)}``.
+    level : int
+        The level of a pyramid; 0 is the finest.
+    dataset : str, optional
+        Which image of a Zarr group, an HDF5 file or a TIFF with several series.
+    scratch : str or path, optional
+        Where to download a single file at a URL.
+
+    Returns
+    -------
+    xarray.DataArray
+        Backed by Dask, with dims from (t, c, z, y, x) in that order. Its coordinates are the
+        voxels' centres, and carry the unit.
+    """
+    selection = Selection(axes, spacing, unit, channels, time, region, level, dataset, scratch)
+    return arrays.as_array(selection.crop(open_uncropped(path, selection)))
+
+
+def save(
+    result: Any,
+    path: Location,
+    *,
+    overwrite: bool = False,
+    pyramid: bool | None = None,
+    ome_version: Literal["0.4", "0.5"] = "0.5",
+    precision: Literal["uint8", "float32"] = "uint8",
+    block: Block = None,
+    memory: int | str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+    scratch: Location | None = None,
+) -> None:
+    """Stream a result or an image to a file or store. After an interruption, call it again.
+
+    What `open` or `segment` returned is computed from its files, tile by tile, and resumes. Any
+    other Dask array is saved through its graph, and starts again.
+
+    Parameters
+    ----------
+    result : xarray.Dataset or array
+    path : str or path
+        Its suffix picks the format: ``.zarr``, ``.nii``, ``.nii.gz``, ``.tif`` or ``.png``. With a
+        single file, further variables go beside it, as in ``labels_probability.nii.gz``.
+    overwrite : bool
+        Replace an output that volseg wrote.
+    pyramid : bool, optional
+        Whether a Zarr output gets coarser levels. By default it does when it is large.
+    ome_version : {"0.5", "0.4"}
+        Of a Zarr output.
+    precision : {"uint8", "float32"}
+        How a Zarr output stores probabilities. xarray reads either as fractions.
+    block, memory, workers, progress, scratch
+        As for `segment`.
+    """
+    recipe, own_block = _recipe_of(result)
+    storage = Storage(ome_version, pyramid, precision)
+    with open_runner(workers, memory, progress) as runner:
+        Saving.to(
+            path,
+            recipe,
+            runner,
+            storage,
+            overwrite=overwrite,
+            block=block or own_block,
+            scratch=folder_or_none(scratch),
+        ).run()
+
+
+def _made_by(variables: dict[str, xr.DataArray]) -> tuple[Recipe, Block] | None:
+    """The recipe whose outputs these arrays are, unless they have been changed in any way."""
+    origins = [arrays.origin_of(array) for array in variables.values()]
+    first = origins[0]
+    if first is None or not all(
+        origin and origin.output == name and origin.maker[0] is first.maker[0]
+        for origin, name in zip(origins, variables, strict=True)
+    ):
+        return None
+    recipe, block = first.maker
+    grid = arrays.as_volume(next(iter(variables.values())), "the result", Selection()).grid
+    if not np.allclose(recipe.grid.affine, grid.affine, rtol=1e-9) or recipe.grid.unit != grid.unit:
+        return None
+    if set(variables) == {output.name for output in recipe.outputs}:
+        return recipe, block
+    if hasattr(recipe, "names"):  # It can compute some of its outputs alone.
+        return dataclasses.replace(recipe, names=tuple(variables)), block
+    return None
+
+
+def _recipe_of(result: Any) -> tuple[Recipe, Block]:
+    origin = arrays.origin_of(result)
+    if origin and origin.output == "image" and (made := _made_by({"image": result})):
+        return made
+    if isinstance(result, xr.DataArray) and result.name in ("label", "probability", "confidence"):
+        result = result.to_dataset()
+    if not isinstance(result, xr.Dataset):
+        return Copy.of(Inputs.open(result)), None
+    variables = {str(name): array for name, array in result.data_vars.items()}
+    names = sorted(variables, key=lambda name: name not in ("label", "image"))
+    if (
+        not names
+        or {"label", "image"} <= set(names)
+        or not all(n.isidentifier() and n not in set("tczyx") for n in names)
+    ):
+        raise InputError(
+            f"Cannot save the variables {names}. There must be at least one, each named by a word, "
+            "and 'image' and 'label' go to separate outputs."
+        )
+    volumes = [arrays.as_volume(variables[name], name, Selection()) for name in names]
+    if made := _made_by({name: variables[name] for name in names}):
+        return made
+    if len({volume.grid.shape for volume in volumes}) > 1:
+        raise InputError(f"Cannot save {names} together, because their shapes differ.")
+    outputs = []
+    for name, volume in zip(names, volumes, strict=True):
+        source, grid = volume.source, volume.grid
+        kind: Any = "image"
+        if name == "label" and source.dtype.kind in "iu":
+            kind = "label"
+        elif name in ("probability", "confidence") and source.dtype.kind == "f":
+            kind = "fraction"
+        channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
+        outputs.append(Output(name, source.dtype, kind, channels))
+    details = (
+        {"model": Model.from_json(result.attrs["model"]).to_dict()}
+        if "model" in result.attrs
+        else {}
+    )
+    return Copy(Inputs(tuple(volumes)), volumes[0].grid, tuple(outputs), details), None

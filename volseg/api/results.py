@@ -1,0 +1,69 @@
+"""From a recipe to lazy arrays that `save` can stream and resume."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xarray as xr
+
+from volseg.blocks.lazy import job_arrays
+from volseg.blocks.runner import open_runner
+from volseg.io import arrays
+from volseg.io.formats import Location, local_path
+from volseg.io.scratch import Scratch
+from volseg.io.writer import Block
+from volseg.saving import Recipe
+
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
+
+
+def prepared(
+    recipe: AnyRecipe,
+    workers: int | None,
+    memory: int | str | None,
+    progress: bool,
+    scratch: Location | None,
+) -> AnyRecipe:
+    """The recipe with everything fitted, but still on the user's own files."""
+    inputs = recipe.inputs
+    with (
+        open_runner(workers, memory, progress) as runner,
+        Scratch(folder_or_none(scratch)) as space,
+    ):
+        ready = recipe.prepared(inputs.staged(runner, space), runner)
+    if isinstance(inputs.mask, str):
+        inputs = dataclasses.replace(inputs, mask=ready.inputs.mask)
+    return dataclasses.replace(ready, inputs=inputs)  # type: ignore[type-var]
+
+
+def folder_or_none(location: Location | None) -> Path | None:
+    return None if location is None else local_path(location)
+
+
+def lazy_dataset(
+    recipe: Recipe, image: Any, block: Block = None, respaced: bool = False
+) -> xr.Dataset:
+    """A recipe's lazy outputs, with the axis order, names and coordinates of the user's array."""
+    image = image[0] if isinstance(image, list | tuple) else image
+    grid, data = recipe.grid, job_arrays(recipe.job(), block)
+    order = recipe.inputs.images[0].array_axes or grid.dims
+    variables = {}
+    for output in recipe.outputs:
+        dims = "".join(dim for dim in order if dim in grid.dims)
+        if output.channels is not None:
+            dims = dims[:1] + "c" + dims[1:] if dims[0] == "t" else "c" + dims
+            if output.kind == "image" and "c" in order:
+                dims = order.replace("1", "")
+        array = arrays.labelled(data[output.name], grid, dims, output.channels or ())
+        if isinstance(image, xr.DataArray):
+            theirs = {
+                dim: name for dim, name in zip(order, image.dims, strict=True) if dim in grid.dims
+            }
+            array = array.rename({dim: name for dim, name in theirs.items() if dim != name})
+            own = [name for name in theirs.values() if name in image.coords and not respaced]
+            array = array.assign_coords({name: image.coords[name].variable for name in own})
+        arrays.remember(
+            array, arrays.Origin((recipe, block), array.dims, recipe.inputs.paths, output.name)
+        )
+        variables[output.name] = array
+    return xr.Dataset(variables)
