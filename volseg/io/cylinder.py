@@ -20,6 +20,8 @@ BAND = 3  # rows averaged into one chord
 RIM = 1.0  # voxels left out, which are part core and part air
 PLANE_BYTES = 2**25  # a larger slice is read only along its chords
 
+Chord = tuple[int, int, float, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Cylinder:
@@ -67,7 +69,18 @@ def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
     tasks = [Task([source], plane, (plane,)) for plane in slices]
     found = runner.gather("outline", _chords, tasks, PLANE_BYTES + source.overhead)
     chords = [chord for plane in found for chord in plane]
-    cut = _air_level([profile for *_, profile in chords])
+    for cut in _air_levels([profile for *_, profile in chords]):
+        points = _wall_points(chords, cut, scale)
+        if len(points) >= CHORDS and (cylinder := _fit_wall(points, scale)):
+            return cylinder
+    raise InputError(
+        f"Found no bright, round core along z in {image.name}. "
+        "Give a mask file instead: one outline, drawn on any slice, will do."
+    )
+
+
+def _wall_points(chords: list[Chord], cut: float, scale: tuple[float, float]) -> np.ndarray:
+    """The (z, y, x) at which each chord first and last passes a level."""
     points = []
     for z, axis, at, profile in chords:
         solid = np.flatnonzero(profile > cut)
@@ -78,16 +91,10 @@ def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
                 )
                 y, x = (at, edge) if axis == 2 else (edge, at)
                 points.append((z * scale[0], y * scale[1], x))
-    cylinder = _fit_wall(np.array(points), scale) if len(points) >= CHORDS else None
-    if cylinder is None:
-        raise InputError(
-            f"Found no bright, round core along z in {image.name}. "
-            "Give a mask file instead: one outline, drawn on any slice, will do."
-        )
-    return cylinder
+    return np.array(points)
 
 
-def _chords(sources: Sequence[Source], plane: Region) -> list[tuple[int, int, float, np.ndarray]]:
+def _chords(sources: Sequence[Source], plane: Region) -> list[Chord]:
     """Each chord's z, the axis that it crosses, its place on that axis, and its smoothed values."""
     (source,) = sources
     if regions.size(plane) * source.voxel_bytes <= PLANE_BYTES:
@@ -107,22 +114,28 @@ def _chords(sources: Sequence[Source], plane: Region) -> list[tuple[int, int, fl
     return chords
 
 
-def _air_level(profiles: list[np.ndarray]) -> float:
-    """Halfway between the air around the core and the core's own solid."""
+def _air_levels(profiles: list[np.ndarray]) -> list[float]:
+    """Levels to try: halfway from the air to the core's solid, then from the lowest value."""
+    from scipy.ndimage import binary_dilation
+
     values = np.concatenate(profiles)
     middles = np.concatenate([p[len(p) // 3 : 2 * len(p) // 3 + 1] for p in profiles])
     # Reconstruction pads the corners with one value, which may lie far below the air's.
     lowest = values.min()
-    measured = values[values > lowest] if np.mean(values == lowest) > 0.02 else values
+    measured = values
+    if np.mean(values == lowest) > 0.02:
+        reach = 2 * max(BAND, max(map(len, profiles)) // 500)  # of the smoothing along a chord
+        measured = values[~binary_dilation(values == lowest, iterations=reach)]
     if not len(measured):
-        return float(lowest)
+        return []
     air, solid = np.quantile(measured, 0.03), np.quantile(middles, 0.7)
+    above_padding = float(lowest + solid) / 2
     for _ in range(20):
         cut = (air + solid) / 2
         if not (measured > cut).any() or not (measured <= cut).any():
-            return float((lowest + solid) / 2)
+            return [above_padding]
         air, solid = np.median(measured[measured <= cut]), np.median(measured[measured > cut])
-    return float(cut)
+    return [float(cut), above_padding]
 
 
 def _fit_wall(points: np.ndarray, scale: tuple[float, float]) -> Cylinder | None:

@@ -1,6 +1,5 @@
 """Opening a path or URL with the module for its format."""
 
-import glob
 import importlib
 import os
 import re
@@ -20,6 +19,8 @@ MODULES = {
     "mrc": (".mrc", ".mrcs", ".rec", ".map", ".st", ".mrc.gz", ".map.gz"),
     "zarr_input": (".ome.zarr", ".zarr"),
 }
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+ZIPPED = (".zip", ".ozx")
 READ = "Zarr, NIfTI, Analyze, MGZ, TIFF, PNG, JPEG, HDF5 and MRC"
 UNFINISHED_SUFFIX = ".unfinished"
 
@@ -50,22 +51,30 @@ def local_path(location: Location) -> Path:
 
 
 def open_stored(
-    location: Location, level: int = 0, dataset: str | None = None, scratch: Location | None = None
+    location: Location,
+    level: int = 0,
+    dataset: str | None = None,
+    scratch: Location | None = None,
+    name: str | None = None,
 ) -> Stored:
-    name = os.fspath(location)
+    """`name` is what messages call the image, if `location` is only a copy of it."""
+    name = name or os.fspath(location)
     with reading(name):
-        if is_url(name):
+        if is_url(location):
             from volseg.io.remote import open_url
 
             return open_url(name, level, dataset, local_path(scratch) if scratch else None)
-        path = local_path(name)
+        path = local_path(location)
         if not path.exists():
             return _open_missing(path, name, level)
         module = split_suffix(path.name)[2]
         if path.is_dir():
-            markers = ("zarr.json", ".zarray", ".zgroup")
-            is_store = module == "zarr_input" or any((path / m).exists() for m in markers)
+            is_store = module == "zarr_input" or any((path / m).exists() for m in ZARR_MARKERS)
             module = "zarr_input" if is_store else "slices"
+        elif path.suffix.lower() in ZIPPED:
+            from volseg.io.remote import open_zipped
+
+            return open_zipped(path, name, level, dataset)
         elif module in (None, "zarr_input"):
             raise InputError(f"{name} is not in a format that volseg reads: {READ}.")
         elif not path.stat().st_size:
@@ -83,7 +92,11 @@ def _open_missing(path: Path, name: str, level: int) -> Stored:
     if re.search(r"[*?\[]", name) and not level:
         from volseg.io.slices import read_files
 
-        return read_files([Path(match) for match in glob.glob(str(path))], name)  # noqa: PTH207
+        # Brackets in the name of a folder that exists are not a pattern.
+        base = next(folder for folder in path.parents if folder.exists())
+        if not (matches := list(base.glob(str(path.relative_to(base))))):
+            raise InputError(f"No file matches {name}. Check the path.")
+        return read_files(matches, name)
     if path.with_name(path.name + UNFINISHED_SUFFIX).exists():
         raise unfinished(name)
     raise InputError(f"{name} does not exist. Check the path.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from volseg.blocks.regions import Region
+from volseg.errors import InputError
 from volseg.io.reader import RAW_COST, Reader, Stored, axis_letters, choose, optional_module
 
 
@@ -29,20 +30,35 @@ def _open(path: Path) -> Any:
     return optional_module("h5py", "hdf5", path).File(path, "r", locking=False)
 
 
+def _is_image(item: Any) -> bool:
+    return getattr(item, "ndim", 0) > 1 and item.dtype.kind in "buifc"
+
+
+def _virtual_sources(array: Any, name: str) -> tuple[Path, ...]:
+    """The files behind a virtual dataset. HDF5 would read a missing one as the fill value."""
+    names = {source.file_name for source in array.virtual_sources()} if array.is_virtual else set()
+    folder, paths = Path(array.file.filename).parent, []
+    for other in sorted(other for other in names if other != "." and "%b" not in other):
+        places = (folder / other, folder / Path(other).name)  # where HDF5 looks
+        if not (found := [place for place in places if place.exists()]):
+            raise InputError(f"{name} takes its voxels from {other}, which is missing.")
+        paths.append(found[0])
+    return tuple(paths)
+
+
 def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
     with _open(path) as file:
         names: list[str] = []
-        file.visititems(
-            lambda key, item: names.append(key) if getattr(item, "ndim", 0) > 1 else None
-        )
+        file.visititems(lambda key, item: names.append(key) if _is_image(item) else None)
         # A link is not visited, but can be asked for.
-        linked = dataset is not None and getattr(file.get(dataset), "ndim", 0) > 1
+        linked = dataset is not None and _is_image(file.get(dataset))
         array = file[dataset if linked else choose(names, dataset, name, "an HDF5 file")]
         labels = [dim.label for dim in array.dims]
         if "axistags" in array.attrs:  # ilastik's
             labels = [axis["key"] for axis in json.loads(array.attrs["axistags"])["axes"]]
         stored = Stored(_Dataset(path, array), axis_letters(labels), "HDF5")
+        stored.reader.paths += _virtual_sources(array, name)
         if "element_size_um" in array.attrs:  # Fiji's
-            sizes = map(float, array.attrs["element_size_um"][::-1])
+            sizes = [float(str(size)) for size in array.attrs["element_size_um"][::-1]]
             stored.step, stored.unit = dict(zip("xyz", sizes, strict=False)), "micrometer"
     return stored

@@ -11,6 +11,7 @@ from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import Source, View
 from volseg.errors import InputError
 from volseg.grid import Grid
+from volseg.io.reader import Stored
 from volseg.io.volume import Volume
 from volseg.units import format_shape, unit_ratio
 
@@ -18,6 +19,7 @@ from volseg.units import format_shape, unit_ratio
 Placement = tuple[tuple[float, float], ...]
 SAME: Placement = ((1.0, 0.0),) * 4
 PROBE_VOXELS = 2**20
+JPEG_RIPPLE = 8.0  # grey levels
 TOLERANCE = 0.1  # of a voxel
 
 
@@ -72,15 +74,30 @@ class Inside(View):
         return on[self.alpha][None]
 
 
+class Painted(View):
+    """Where a palette image has any index but those of its background."""
+
+    def __init__(self, parent: Source, background: list[int]) -> None:
+        super().__init__(parent)
+        self.background, self.dtype = background, np.dtype(bool)
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        return np.isin(blocks[0], self.background, invert=True)
+
+
 def place(companion: Volume, image: Volume, uncropped: Grid | None = None) -> Source:
     """A companion's source on the image's grid. It may cover the image before it was cropped."""
     grid = image.grid
+    first, second = uncropped or grid, grid
+    own = companion.grid.shape
+    if own[2:] == grid.shape[2:] and own[1] in (1, grid.shape[1]):
+        first, second = second, first  # It could also pass for a coarser grid over the whole.
     try:
-        placement = _placement(companion, grid, image.name, uncropped or grid)
+        placement = _placement(companion, grid, image.name, first)
     except InputError:
-        if uncropped is None or uncropped.shape == grid.shape:
+        if first.shape == second.shape:
             raise
-        placement = _placement(companion, grid, image.name, grid)
+        placement = _placement(companion, grid, image.name, second)
     if placement == SAME and companion.source.shape == grid.shape:
         return companion.source
     return Placed(companion.source, placement, grid.shape)
@@ -140,6 +157,8 @@ def _placement(companion: Volume, grid: Grid, name: str, full: Grid) -> Placemen
                 )
             if mine == length:
                 scale, shift = 1.0, 0.0
+            elif (1 - scale) * length < TOLERANCE:  # The voxels are no larger: some are missing.
+                raise _mismatch(companion, name, full, remedy)
         scales.append(float(scale))
         shifts.append(0.0 if scale == 1 and mine == length else float(shift))
     starts = [
@@ -165,8 +184,12 @@ def _by_geometry(own: Grid, grid: Grid) -> np.ndarray | None:
         return np.linalg.solve(own.affine, scale @ grid.affine)
     if not (own.calibrated and grid.calibrated) or (own.unit is None) != (grid.unit is None):
         return None
+    if "inch" in (own.unit, grid.unit):  # Dots per inch are for printing.
+        return None
     matrix = np.linalg.solve(own.index_to_coordinate(), scale @ grid.index_to_coordinate())
     if not any(own.origin[1:]) or any(in_scanner):  # Most programs drop the origin.
+        if own.shape[1] == grid.shape[1]:  # Many drop the distance between slices too.
+            matrix[2, 2] = np.sign(matrix[2, 2])
         matrix[:3, 3] = (np.diag(matrix)[:3] - 1) / 2
     return matrix
 
@@ -176,9 +199,13 @@ def as_mask(mask: Volume) -> Volume:
     source, names = mask.source, mask.grid.channel_names
     if source.dtype == bool and source.channels == 1:
         return mask
+    if mask.stored and mask.stored.palette is not None and source.channels == 1:
+        background = _background(mask.stored, np.unique(_probe(source)).tolist())
+        return dataclasses.replace(mask, source=Painted(source, background))
     floor, alpha = 0.0, None
-    if mask.stored and mask.stored.lossy:
-        floor = 127  # JPEG leaves ripples around every edge.
+    if mask.stored and mask.stored.lossy:  # JPEG leaves ripples around every edge.
+        values = _probe(source).max(0)
+        floor = max(float(np.median(values[values >= values.max() / 2])) / 2, JPEG_RIPPLE)
     elif source.dtype.kind == "f":
         floor = _float_floor(_probe(source), mask.name)
     if "alpha" in names:
@@ -186,6 +213,15 @@ def as_mask(mask: Volume) -> Volume:
         if _probe(source)[alpha].all():  # With nothing transparent, the colours are the mask.
             source, alpha = mask.measurements().source, None
     return dataclasses.replace(mask, source=Inside(source, floor, alpha))
+
+
+def _background(stored: Stored, used: list[int]) -> list[int]:
+    """The indices that are transparent, or else black, or else 0. Editors reorder palettes."""
+    assert stored.palette is not None
+    if set(used) & set(stored.transparent):
+        return list(stored.transparent)
+    black = np.flatnonzero(~stored.palette.any(1)).tolist()
+    return black if 0 not in black and set(used) & set(black) else [0]
 
 
 def _probe(source: Source) -> np.ndarray:
@@ -203,17 +239,19 @@ def _probe(source: Source) -> np.ndarray:
 
 
 def _float_floor(values: np.ndarray, name: str) -> float:
-    """0.5 for a mask that interpolation has softened; else anything above 0 is inside."""
+    """Half of 1 or of 255 for a mask that interpolation has softened; else anything above 0 is inside."""
     positive = values[values > 0]
     top = positive.max(initial=0)
-    if not 0.5 < top < 1.25:
+    if not (0.5 < top < 1.25 or 254 < top < 256):
         return 0.0
-    if (
-        np.count_nonzero(positive > 0.9)
-        < np.count_nonzero((positive > 0.1) & (positive <= 0.9)) / 2
-    ):
+    full = 255 if top > 2 else 1
+    solid = np.count_nonzero(positive > 0.9 * full)
+    vague = solid < (np.count_nonzero(positive > 0.1 * full) - solid) / 2
+    if full == 255 and (vague or (positive == positive.round()).all()):
+        return 0.0  # Labels, or an image whose background has been removed.
+    if vague:
         raise InputError(
             f"{name} holds mostly fractions between 0 and 1, so it is unclear what is inside. "
             "Threshold it, and save it as 0 and 1."
         )
-    return float(np.nextafter(np.float32(0.5), np.float32(0)))
+    return float(np.nextafter(np.float32(full / 2), np.float32(0)))

@@ -92,6 +92,12 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
             )
             order = image.palette.rawmode or image.palette.mode
             stored.palette = colours.reshape(-1, len(order))[:, [order.index(c) for c in "RGB"]]
+            alphas = image.info.get("transparency", b"")  # one index, or an alpha for each
+            stored.transparent = (
+                (alphas,)
+                if isinstance(alphas, int)
+                else tuple(index for index, alpha in enumerate(alphas) if not alpha)
+            )
         if _RECORD_KEY in image.info:
             restore_grid(stored, json.loads(image.info[_RECORD_KEY]))
     return stored

@@ -86,6 +86,7 @@ class Stored:
     scale: tuple[float, float] = (1.0, 0.0)  # value = stored * scale[0] + scale[1]
     missing: float | None = None  # a stored value that stands for NaN
     palette: np.ndarray | None = None  # (indices, 3), when values are indices of colours
+    transparent: tuple[int, ...] = ()  # the palette's indices that show nothing
     lossy: bool = False
     labels: bool = False  # whether the file says that its values are labels
     assumed: str = ""  # axes whose names are a convention, not the file's word
@@ -154,6 +155,11 @@ class Gzipped(Raw):
             yield twin
 
 
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """In this machine's byte order, and not as C's long long, which Zarr does not know."""
+    return np.dtype(dtype.newbyteorder("=").str)
+
+
 def truncated(path: Path | str, detail: str) -> InputError:
     return InputError(f"{path} is truncated: {detail}. Copy or export the file again.")
 
@@ -171,6 +177,12 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"No permission to read {error.filename or name}.") from error
     except Exception as error:
         detail = " ".join(str(error).split())[:200] or type(error).__name__
+        if "://" in name:
+            raise InputError(
+                f"Cannot read {name}: {detail}. Check the address, your access and the file."
+            ) from error
+        if isinstance(error, FileNotFoundError):
+            raise InputError(f"A part of {name} is missing: {detail}.") from error
         raise InputError(
             f"Cannot read {name}: {detail}. The file may be damaged or truncated; "
             "copy or export it again."

@@ -2,15 +2,19 @@
 
 import atexit
 import hashlib
+import zipfile
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
 
+from volseg.blocks import regions
 from volseg.errors import InputError
 from volseg.io import zarr_input
-from volseg.io.formats import open_stored, split_suffix
-from volseg.io.reader import Stored
+from volseg.io.formats import ZARR_MARKERS, ZIPPED, open_stored, split_suffix
+from volseg.io.reader import Loaded, Stored
 from volseg.io.scratch import Scratch
 
 
@@ -19,11 +23,14 @@ def open_url(url: str, level: int, dataset: str | None, scratch: Path | None) ->
         system, path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {url}: {error}") from error
-    if "file" in system.protocol:
+    if isinstance(system, LocalFileSystem):
         return open_stored(path, level, dataset)
-    name = PurePosixPath(urlsplit(url.partition("::")[0]).path or path).name
-    if split_suffix(name)[2] in (None, "zarr_input"):
-        return zarr_input.read(url, url, level, dataset)
+    name = PurePosixPath(urlsplit(path).path if "://" in path else path).name
+    if split_suffix(name)[2] in (None, "zarr_input") and not name.lower().endswith(ZIPPED):
+        stored = zarr_input.read(url, url, level, dataset)
+        if isinstance(system, MemoryFileSystem):  # Other processes would see an empty store.
+            stored.reader = Loaded(stored.reader.read(regions.whole(stored.reader.shape)))
+        return stored
     if not system.exists(path):
         raise InputError(f"{url} does not exist. Check the address.")
     # The array that is opened may be read at any time, so the copy lasts as long as the process.
@@ -36,6 +43,20 @@ def open_url(url: str, level: int, dataset: str | None, scratch: Path | None) ->
         system.get_file(path[:-3] + other, str(copy)[:-3] + other)
     with copy.open("rb") as file:
         file_digest = hashlib.file_digest(file, "sha256").hexdigest()
-    stored = open_stored(copy, level, dataset)
+    stored = open_stored(copy, level, dataset, name=url)
     stored.stamp = [url, file_digest]
+    return stored
+
+
+def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Stored:
+    """The outermost Zarr store in an archive, which may have been zipped with its folder."""
+    with zipfile.ZipFile(path) as archive:
+        members = map(PurePosixPath, archive.namelist())
+        roots = [member.parts[:-1] for member in members if member.name in ZARR_MARKERS]
+    if not roots:
+        raise InputError(f"{name} holds no Zarr store. Unzip it, and give the path of the image.")
+    url = f"zip://{'/'.join(min(roots, key=len))}::{path}"
+    stored = zarr_input.read(url, name, level, dataset)
+    stored.folder, status = path, path.stat()
+    stored.stamp = [stored.reader.stamp(), status.st_size, status.st_mtime_ns]
     return stored

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import math
 import os
 import shutil
@@ -19,7 +20,7 @@ from volseg.blocks.runner import Runner, Task, tick
 from volseg.blocks.source import Source
 from volseg.errors import InputError
 from volseg.io.locks import try_lock
-from volseg.io.reader import Loaded, reading
+from volseg.io.reader import Loaded, native, reading
 from volseg.io.volume import InFile, Volume
 from volseg.units import format_bytes
 
@@ -36,6 +37,7 @@ class Scratch:
         self.root: Path | None = None
 
     def __enter__(self) -> Self:
+        self._remove_abandoned()
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -49,12 +51,15 @@ class Scratch:
             self.root = Path(tempfile.mkdtemp(prefix=PREFIX, dir=self.parent))
             self.lock = try_lock(self.root / "lock")
             (self.root / "locked").touch()
-        if (free := shutil.disk_usage(self.root).free) < size:
+        self._check_room(size, name)
+        return Path(tempfile.mkdtemp(dir=self.root))
+
+    def _check_room(self, size: int, name: str) -> None:
+        if (free := shutil.disk_usage(self.parent).free) < size:
             raise InputError(
                 f"{name} needs a scratch copy of {format_bytes(size)}, but {self.parent} has "
                 f"{format_bytes(free)} free. Name another folder with --scratch."
             )
-        return Path(tempfile.mkdtemp(dir=self.root))
 
     def _remove_abandoned(self) -> None:
         for marker in self.parent.glob(f"{PREFIX}*/locked"):
@@ -74,7 +79,11 @@ class Kept(Scratch):
     """Scratch space inside an unfinished output, where a copy can be resumed too."""
 
     def folder(self, size: int, name: str) -> Path:
-        return self.parent
+        folder = self.parent / f"unpacked-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+        if not folder.exists():
+            self._check_room(size, name)
+            folder.mkdir()
+        return folder
 
 
 def _stored_bytes(source: InFile) -> int:
@@ -157,7 +166,7 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner) -> Any:
         folder / "copy.zarr",
         mode="a",
         shape=shape,
-        dtype=reader.dtype.newbyteorder("="),
+        dtype=native(reader.dtype),
         chunks=band,
         codecs=[
             zarr.codecs.ShardingCodec(

@@ -4,14 +4,14 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region
 from volseg.errors import InputError
-from volseg.grid import AXES, Grid
+from volseg.grid import AXES, Grid, Matrix, World
 from volseg.io.volume import InFile, Volume
 from volseg.units import LENGTHS, unit_name, unit_ratio
 
@@ -44,7 +44,13 @@ class Selection:
         for axis, dim in enumerate(AXES[1:], 1):
             step[axis] = math.copysign(sizes.get(dim, step[axis] * ratio), step[axis])
             origin[axis] *= step[axis] / grid.step[axis]
-        grid = dataclasses.replace(grid, step=tuple(step), origin=tuple(origin), unit=unit)
+        grid = dataclasses.replace(
+            grid,
+            step=tuple(step),
+            origin=tuple(origin),
+            unit=unit,
+            world=grid.world and _in_other_unit(grid.world, ratio),
+        )
         notes = tuple(note for note in volume.notes if "--spacing" not in note or not sizes)
         return dataclasses.replace(volume, grid=grid, notes=notes)
 
@@ -83,18 +89,29 @@ class Selection:
             separator = "[,;]" if re.search("[a-zA-Z]", wanted) else r"[,;\s]"
             wanted = [wanted] if whole_name else re.split(separator, _plain(wanted))
         picked: list[int] = []
-        for item in wanted if isinstance(wanted, Sequence) else [wanted]:
+        for item in wanted if isinstance(wanted, Iterable) else [wanted]:
             text = str(item).strip()
-            if re.fullmatch(r"-?\d+|\d*:\d*", text):
+            wavelength = text in names and text.isdigit() and int(text) >= count
+            if re.fullmatch(r"-?\d+|(-?\d+)?:(-?\d+)?", text) and not wavelength:
                 picked += range(count)[_span(text, count, "c", volume.name)]
             elif text.casefold() in names:
                 picked.append(names.index(text.casefold()))
             elif text:
                 known = ", ".join(map(str, volume.grid.channel_names)) or f"0 to {count - 1}"
-                raise InputError(f"{volume.name} has no channel {text!r}. It has: {known}.")
+                raise InputError(
+                    f"{volume.name} has no channel {text!r}. It has: {known}. "
+                    "Write a list like 0,2, or a range like 0:2."
+                )
         if not picked:
             raise InputError("--channels names no channel. Write it like 0,2.")
         return picked
+
+
+def _in_other_unit(world: World, ratio: float) -> World:
+    def convert(form: Matrix) -> Matrix:
+        return (*((*row[:3], row[3] * ratio) for row in form[:3]), form[3])
+
+    return dataclasses.replace(world, sform=convert(world.sform), qform=convert(world.qform))
 
 
 def _plain(text: str) -> str:
@@ -156,7 +173,7 @@ def parse_spacing(spacing: Spacing, dims: str) -> tuple[dict[str, float], str | 
     sizes: dict[str, Any]
     if isinstance(spacing, str):
         text = re.sub(r"(?<![,;\s])\s*[x×]\s*(?=[\d.])", ",", _plain(spacing))
-        text = re.sub(r"(?<=[\d.])\s+(?=[^\W\d]+(?![\w\s]*=))", "", text)
+        text = re.sub(r"(?<=[\d.])\s+(?=[^\W\d]+\b(?!\s*=))", "", text)
         single = not re.search(r"[,;=\s]", text)
         fields = (
             dict.fromkeys(dims, text)

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +20,9 @@ from volseg.io.reader import Reader, Stored, reading
 from volseg.units import format_shape
 
 
-def _open_slice(path: Path) -> Stored:
+def _open_slice(path: Path, alone: bool = True) -> Stored:
     module = split_suffix(path.name)[2]
-    options = {"alone": True} if module == "tiff" else {}
+    options = {"alone": alone} if module == "tiff" else {}
     with reading(str(path)):
         stored: Stored = format_module(str(module)).read(path, str(path), **options)
     return stored
@@ -29,8 +31,9 @@ def _open_slice(path: Path) -> Stored:
 class _Files(Reader):
     """One file for each index of the first axis."""
 
-    def __init__(self, paths: list[Path], first: Reader) -> None:
+    def __init__(self, paths: list[Path], first: Reader, greys: dict[int, np.ndarray]) -> None:
         self.paths, self.dtype = tuple(paths), first.dtype.newbyteorder("=")
+        self.greys = greys  # by slice, the grey that each index of its palette stands for
         self.shape = (len(paths), *first.shape)
         self.chunks = (1, *first.chunks)
         self.sequential, self.separate_axes = first.sequential, 1 + first.separate_axes
@@ -64,6 +67,8 @@ class _Files(Reader):
         for plane, index in zip(result, range(region[0].start, region[0].stop), strict=True):
             with reading(str(self.paths[index])):
                 plane[...] = self._slice(index).read(region[1:])
+            if index in self.greys:
+                plane[...] = self.greys[index].take(plane, mode="clip")
         return result
 
 
@@ -75,17 +80,17 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
 
 def read_files(candidates: list[Path], name: str) -> Stored:
     paths = _slices_among(candidates, name)
-    with reading(str(paths[0])):
-        first: Stored = format_module(str(split_suffix(paths[0].name)[2])).read(
-            paths[0], str(paths[0])
-        )
+    first = alone = _open_slice(paths[0])
+    # A slice may still carry the description of the whole stack that it was cut from.
+    with contextlib.suppress(InputError) if len(paths) > 1 else contextlib.nullcontext():
+        first = _open_slice(paths[0], alone=False)
     if len(paths) == 1 or set(first.reader.paths) >= set(paths):  # an OME-TIFF in many files
         return first
-    _check_numbering(paths, name)
-    kinds = []
+    kinds, palettes = [], []
     for path in paths:
-        reader = _open_slice(path).reader
-        kinds.append(f"{format_shape(reader.shape)} {reader.dtype.name}")
+        each = _open_slice(path)
+        kinds.append(f"{format_shape(each.reader.shape)} {each.reader.dtype.name}")
+        palettes.append(each.palette)
     usual = Counter(kinds).most_common(1)[0][0]
     for path, kind in zip(paths, kinds, strict=True):
         if kind != usual:
@@ -93,17 +98,40 @@ def read_files(candidates: list[Path], name: str) -> Stored:
                 f"{path} is {kind}, but the other slices in {name} are {usual}. "
                 "Move it away, or pick the slices with a quoted glob such as 'folder/slice*.tif'."
             )
-    alone = _open_slice(paths[0])
     axes = first.axes if first.reader.shape == alone.reader.shape else alone.axes
+    axes = "".join(
+        "1" if length == 1 and dim not in "yx" else dim
+        for dim, length in zip(axes, alone.reader.shape, strict=True)
+    )
     axes = "t" + axes if "z" in axes or "?" in axes else "?" + axes
     step = {
         dim: size
         for dim, size in first.step.items()
         if dim != "z" or first.record is None or "z" in axes
     }
+    greys = _greys(palettes, name)
     return dataclasses.replace(
-        first, reader=_Files(paths, alone.reader), axes=axes, step=step, record=None, assumed="t"
+        first,
+        reader=_Files(paths, alone.reader, greys),
+        axes=axes,
+        step=step,
+        palette=None if greys else first.palette,
+        record=None,
+        assumed="t",
     )
+
+
+def _greys(palettes: list[Any], name: str) -> dict[int, np.ndarray]:
+    """Programs that shrink PNGs give each its own palette, so that indices cannot be compared."""
+    if all(np.array_equal(palette, palettes[0]) for palette in palettes):
+        return {}
+    tables = {index: table for index, table in enumerate(palettes) if table is not None}
+    if any((table != table[:, :1]).any() for table in tables.values()):
+        raise InputError(f"The slices in {name} have different palettes. Save them as RGB or grey.")
+    return {
+        index: (table[:, 0] >> 8 * (table.itemsize - 1)).astype(np.uint8)
+        for index, table in tables.items()
+    }
 
 
 def _slices_among(candidates: list[Path], name: str) -> list[Path]:
@@ -123,6 +151,8 @@ def _slices_among(candidates: list[Path], name: str) -> list[Path]:
     kinds = Counter(map(kind, found))
     usual = max(kinds, key=lambda suffix: (kinds[suffix], suffix == "tiff", suffix))
     found = sorted((path for path in found if kind(path) == usual), key=_numerical)
+    if ordered := _by_position(found):
+        return ordered
     patterns = Counter(map(_pattern, found))
     (pattern, count), *others = patterns.most_common()
     if others and count > 1:
@@ -138,7 +168,25 @@ def _slices_among(candidates: list[Path], name: str) -> list[Path]:
             f"like {odd.name}, do not fit the series."
         )
         found = [path for path in found if _pattern(path) == pattern]
+    _check_numbering(found, name)
     return found
+
+
+def _by_position(paths: list[Path]) -> list[Path] | None:
+    """The files in order, if their names hold evenly spaced positions such as -0.5 and 1.25."""
+    parts = [re.split(r"(-?\d+(?:\.\d+)?)", str(path)) for path in paths]
+    if len({tuple(part[::2]) for part in parts}) > 1:
+        return None
+    fields = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
+    if len(fields) != 1:
+        return None
+    positions = np.array(fields[0], float)
+    if np.signbit(positions).all():  # The dash is a hyphen.
+        positions = -positions
+    gaps = np.diff(np.sort(positions))
+    if not gaps.min() > 0.75 * gaps.max():
+        return None
+    return [paths[index] for index in np.argsort(positions)]
 
 
 def _pattern(path: Path) -> str:
@@ -159,7 +207,7 @@ def _check_numbering(paths: list[Path], name: str) -> None:
         return
     fields = [column for column in zip(*map(_numbers, paths), strict=False) if len(set(column)) > 1]
     sizes = [len(set(column)) for column in fields]
-    if len(fields) > 1 and max(sizes) < len(paths) == np.prod(sizes):
+    if len(fields) > 1 and max(sizes) < len(paths) >= 0.75 * math.prod(sizes):
         raise InputError(
             f"The names in {name} count along {len(fields)} axes, as in {paths[0].name} and "
             f"{paths[-1].name}. Give one quoted glob for each channel or time point."

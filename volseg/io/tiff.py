@@ -3,17 +3,19 @@
 import json
 import logging
 import math
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import numpy as np
 import tifffile
 from isal import isal_zlib
 
 from volseg.blocks.job import Output
-from volseg.errors import InputError
+from volseg.errors import InputError, warn
 from volseg.grid import AXES, Grid
 from volseg.io.reader import Raw, Reader, Stored, choose, truncated
 from volseg.io.record import restore_grid
@@ -24,6 +26,7 @@ _RECORD_TAG = 65481  # in the range that is free for private use
 _STRIP_BYTES = 2**18
 _MAX_CLASSIC_BYTES = 2**32 - 2**28
 _SCREEN_DPI = (72, 96)  # what programs write when they know no size
+_MAX_LIKELY_CHANNELS = 4
 _COLOURS = ("red", "green", "blue")
 _LOSSY = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
@@ -34,9 +37,11 @@ class _Complaints(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
+        self.thread = threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        if threading.get_ident() == self.thread:  # Other threads are reading other files.
+            self.messages.append(record.getMessage())
 
 
 def read(
@@ -49,11 +54,13 @@ def read(
         flags: dict[str, Any] = {"is_ome": False, "is_mmstack": False, "is_imagej": False}
         with tifffile.TiffFile(path, **(flags if alone else {})) as file:
             stored = _describe(file, path, name, level, dataset)
+            if not alone and file.pages.first.tags.valueof("Orientation", 1) > 1:
+                warn(f"{name} is read as stored, though its Orientation tag turns or flips it.")
     finally:
         tifffile.logger().removeHandler(complaints)
     signs = ("invalid page offset", "invalid offset to", "corrupted", "failed to read")
     for message in complaints.messages:
-        if path.name[:12] in message and any(sign in message for sign in signs):
+        if any(sign in message for sign in signs):
             raise truncated(name, "some of its pages are missing")
     return stored
 
@@ -64,17 +71,24 @@ def _describe(file: Any, path: Path, name: str, level: int, dataset: str | None)
         raise truncated(name, "it holds no page")
     first = every[0]
     reader: Reader
-    one_page_each = all(len(s.pages) == 1 and s.shape == first.shape for s in every)
-    if len(every) > 1 and one_page_each and not file.is_ome and dataset is None and not level:
+    key = first.keyframe
+    loose_pages = all(
+        (s.size == key.size or s.kind == "generic")
+        and (s.keyframe.shape, s.dtype) == (key.shape, key.dtype)
+        for s in every
+    )
+    if len(every) > 1 and loose_pages and not file.is_ome and dataset is None and not level:
         # A stack that was written by appending one slice at a time.
-        series, index, axes = first, 0, "I" + first.axes
-        reader = Pages([s.keyframe for s in every], (len(every), *first.shape), name)
+        series, index, axes = first, 0, "I" + key.axes
+        pages = sorted((page for s in every for page in s.pages), key=lambda page: page.index)
+        reader = Pages(pages, (len(pages), *key.shape), name)
     else:
         # Thumbnails and slide labels are series too, but far smaller ones.
         largest = max(s.size for s in every)
         names = [str(n) for n, s in enumerate(every) if dataset or s.size * 8 > largest]
         index = int(choose(names, dataset, name, "a TIFF"))
-        if not 0 <= level < len(levels := every[index].levels):
+        levels = every[index].levels
+        if not 0 <= level < len(levels):
             raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no --level {level}.")
         series = levels[level]
         axes, key = series.axes, series.keyframe
@@ -100,7 +114,9 @@ def _describe(file: Any, path: Path, name: str, level: int, dataset: str | None)
             step = stored.step.get(dim, 1.0)
             stored.step[dim], stored.origin[dim] = step * factor, step * (factor - 1) / 2
     if _is_bare_stack(stored, file):
-        stored.axes = letters.replace("c", "?")
+        if reader.shape[0] > _MAX_LIKELY_CHANNELS or "spacing" in file.imagej_metadata:
+            stored.axes = "?yx"
+        stored.assumed = "c"
     if tag := file.pages.first.tags.get(_RECORD_TAG):
         restore_grid(stored, json.loads(tag.value))
     return stored
@@ -121,17 +137,14 @@ def _name_samples(stored: Stored, key: Any, file: Any) -> None:
 
 
 def _is_bare_stack(stored: Stored, file: Any) -> bool:
-    """Whether tifffile called an ImageJ stack's planes channels for want of a name."""
+    """Whether tifffile may have called an ImageJ stack's planes channels for want of a name."""
     if not file.is_imagej or stored.axes != "cyx":
         return False
     metadata = file.imagej_metadata
     return (
         metadata.get("mode") != "composite"
         and not {"LUTs", "Ranges"} & set(metadata)
-        and (
-            file.pages.first.software == "tifffile.py"
-            and (stored.reader.shape[0] > 4 or "spacing" in metadata)
-        )
+        and file.pages.first.software == "tifffile.py"
     )
 
 
@@ -164,7 +177,8 @@ def _tag_geometry(stored: Stored, key: Any, imagej: dict[str, Any] | None) -> No
             if stored.unit or pixels != length:
                 stored.step[dim] = length / pixels * ratio
         elif pixels != length and not (
-            unit in ("inch", None) and round(pixels / length) in _SCREEN_DPI
+            unit in ("inch", "centimeter", None)
+            and round(pixels / length * unit_ratio("inch", unit)) in _SCREEN_DPI
         ):
             stored.step[dim], stored.unit = length / pixels, unit
     if "spacing" in imagej:
@@ -254,6 +268,9 @@ def _ome_fields(grid: Grid, spacing: dict[str, float], output: Output) -> dict[s
         fields[f"PhysicalSize{dim.upper()}Unit"] = unit_symbol(grid.unit) if grid.unit else "pixel"
     if grid.time_unit:
         fields |= {"TimeIncrement": spacing["t"], "TimeIncrementUnit": unit_symbol(grid.time_unit)}
+    names = output.channels or ()
+    if names and names != _COLOURS and all(isinstance(name, str) for name in names):
+        fields["Channel"] = {"Name": [escape(name, {'"': "&quot;"}) for name in names]}
     return fields
 
 

@@ -15,7 +15,7 @@ from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import Channels, InMemory, Source, View
 from volseg.errors import InputError
 from volseg.grid import AXES, DIMS, Grid, pick, to_engine
-from volseg.io.reader import Reader, Stored, reading
+from volseg.io.reader import Reader, Stored, native, reading
 from volseg.units import format_shape
 
 MAX_AXIS_LENGTH = 2**24
@@ -31,7 +31,7 @@ class InFile(Source):
         self.folder, self.known_stamp = stored.folder, stored.stamp
         self.box = regions.whole(self._per_axis(self.reader.shape))
         self.picked = list(range(self.reader.shape[axes.index("c")] if "c" in axes else 1))
-        self.dtype = self.reader.dtype.newbyteorder("=")
+        self.dtype = native(self.reader.dtype)
         if self.scale != (1, 0) or self.missing is not None:
             self.dtype = np.dtype(np.float64 if self.dtype == np.float64 else np.float32)
         self._derive()

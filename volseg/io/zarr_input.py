@@ -86,6 +86,8 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
             entry["path"] for image in ome.get("multiscales", [])[:1] for entry in image["datasets"]
         ]
         if dataset.strip("/") not in paths:
+            if level:
+                raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
             return _variable(node, group if "/" not in dataset.strip("/") else None, name)
         level = level or paths.index(dataset.strip("/"))
     if "multiscales" in ome:
@@ -108,17 +110,15 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
                 f"{name} is an OME-Zarr {kind} with {len(paths)} {members}, not one image. "
                 f"Give the path of one field, such as {name.rstrip('/')}/{example}."
             )
-    chosen = choose(_images(group), None, name, "a Zarr group")
-    if level and isinstance(group[chosen], zarr.Array):
-        raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
-    return _group(group, name, level, chosen)
+    return _group(group, name, level, choose(_images(group), None, name, "a Zarr group"))
 
 
 def _images(group: Any) -> list[str]:
-    names = []
-    for key, node in sorted(group.members(), key=lambda member: member[0]):
+    names, members = [], dict(group.members())
+    coordinates = " ".join(str(node.attrs.get("coordinates", "")) for node in members.values())
+    for key, node in sorted(members.items()):
         if isinstance(node, zarr.Array):
-            names += [key] * (node.ndim > 1)
+            names += [key] * (node.ndim > 1 and key not in coordinates.split())
         elif "multiscales" in _ome(node):
             names.append(key)
         else:
@@ -164,8 +164,10 @@ def _variable(array: Any, group: Any, name: str) -> Stored:
         float(attributes.get("add_offset", 0)),
     )
     missing = attributes.get("_FillValue")
-    if "_ARRAY_DIMENSIONS" in attributes and array.metadata.fill_value:
-        missing = array.metadata.fill_value.item()
+    fill = array.metadata.fill_value
+    # Most writers leave a fill value of 0 without meaning that zeros are missing.
+    if "_ARRAY_DIMENSIONS" in attributes and fill is not None and (fill or stored.scale != (1, 0)):
+        missing = fill.item()
     if isinstance(missing, str):  # xarray stores a float's bytes in base 64.
         missing = float(np.frombuffer(base64.b64decode(missing), "<f8")[0])
     stored.missing = None if missing is None or np.isnan(missing) else missing
