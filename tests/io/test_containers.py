@@ -14,7 +14,7 @@ import volseg
 VALUES = noisy((6, 20, 23))
 
 
-def test_hdf5_datasets_are_listed_and_picked(refused):
+def test_hdf5_datasets_are_listed_and_picked(refused, tmp_path):
     with h5py.File("a.h5", "w") as file:
         file["entry/data"] = VALUES
         file["entry/angles"] = np.arange(6)
@@ -23,8 +23,10 @@ def test_hdf5_datasets_are_listed_and_picked(refused):
     with h5py.File("b.nxs", "w") as file:
         file["dark"], file["flat"] = VALUES[:2]
         file["scan"] = h5py.ExternalLink("a.h5", "entry/data")
-    assert "--dataset: dark, flat" in refused("info", "b.nxs")
+    assert "--dataset: dark, flat, scan" in refused("info", "b.nxs")
     np.testing.assert_array_equal(volseg.open("b.nxs", dataset="/scan"), VALUES)
+    (tmp_path / "a.h5").unlink()
+    assert "a.h5, which is missing" in refused("info", "b.nxs", "--dataset", "scan")
 
 
 def test_hdf5_axes_and_sizes_from_ilastik_and_fiji(tmp_path):

@@ -121,7 +121,7 @@ def test_a_mask_that_lacks_only_the_slice_distance_fits(inside, tmp_path):
 def test_a_coarser_mask_is_stretched(inside):
     tifffile.imwrite("m.tif", INSIDE[::2, ::8, ::8], photometric="minisblack")
     np.testing.assert_array_equal(inside("m.tif"), INSIDE)
-    coarse = AFFINE @ nib.affines.from_matvec(np.diag([4, 4, 2]), [1.5, 1.5, 0.5])
+    coarse = AFFINE @ nib.affines.from_matvec(np.diag([4.0, 4, 2]), [1.5, 1.5, 0.5])
     nifti("m.nii", INSIDE[::2, ::4, ::4], coarse)
     np.testing.assert_array_equal(inside("m.nii", image="a.nii"), INSIDE)
 

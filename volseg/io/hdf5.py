@@ -13,7 +13,8 @@ from volseg.io.reader import RAW_COST, Reader, Stored, axis_letters, choose, opt
 
 class _Dataset(Reader):
     def __init__(self, path: Path, array: Any) -> None:
-        self.paths, self.key = (path,), array.name
+        # Behind an external link, the array has its name in another file.
+        self.paths, self.key = tuple(dict.fromkeys([Path(array.file.filename), path])), array.name
         self.shape, self.dtype = array.shape, array.dtype
         self.chunks = array.chunks or (1,) * (array.ndim - 1) + array.shape[-1:]
         self.cost = 3.0 if array.compression else RAW_COST
@@ -34,6 +35,19 @@ def _is_image(item: Any) -> bool:
     return getattr(item, "ndim", 0) > 1 and item.dtype.kind in "buifc"
 
 
+def _images(file: Any) -> list[str]:
+    """Those in other files too, even if missing, lest a dark field pass for the only image."""
+    names: list[str] = []
+    file.visititems(lambda key, item: names.append(key) if _is_image(item) else None)
+
+    def add_external(key: str, link: Any) -> None:
+        if hasattr(link, "filename") and (file.get(key) is None or _is_image(file[key])):
+            names.append(key)
+
+    file.visititems_links(add_external)
+    return names
+
+
 def _virtual_sources(array: Any, name: str) -> tuple[Path, ...]:
     """The files behind a virtual dataset. HDF5 would read a missing one as the fill value."""
     names = {source.file_name for source in array.virtual_sources()} if array.is_virtual else set()
@@ -48,11 +62,12 @@ def _virtual_sources(array: Any, name: str) -> tuple[Path, ...]:
 
 def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
     with _open(path) as file:
-        names: list[str] = []
-        file.visititems(lambda key, item: names.append(key) if _is_image(item) else None)
-        # A link is not visited, but can be asked for.
-        linked = dataset is not None and _is_image(file.get(dataset))
-        array = file[dataset if linked else choose(names, dataset, name, "an HDF5 file")]
+        # An image that has several names is listed under one, but can be asked for by any.
+        if dataset is None or not _is_image(file.get(dataset)):
+            dataset = choose(_images(file), dataset, name, "an HDF5 file")
+        if (array := file.get(dataset)) is None:
+            other = file.get(dataset, getlink=True).filename
+            raise InputError(f"{name} takes its voxels from {other}, which is missing.")
         labels = [dim.label for dim in array.dims]
         if "axistags" in array.attrs:  # ilastik's
             labels = [axis["key"] for axis in json.loads(array.attrs["axistags"])["axes"]]

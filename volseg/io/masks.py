@@ -239,7 +239,7 @@ def _probe(source: Source) -> np.ndarray:
 
 
 def _float_floor(values: np.ndarray, name: str) -> float:
-    """Half of 1 or of 255 for a mask that interpolation has softened; else anything above 0 is inside."""
+    """Half of 1 or of 255 for a mask that interpolation has softened, and otherwise 0."""
     positive = values[values > 0]
     top = positive.max(initial=0)
     if not (0.5 < top < 1.25 or 254 < top < 256):

@@ -26,6 +26,11 @@ _ALIGNED = 2
 
 
 def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+    if path.name.lower().endswith((".img", ".img.gz")):
+        # nibabel would say only that it does not know the file type.
+        header_name = nib.Nifti1Pair.filespec_to_file_map(path)["header"].filename
+        if not Path(header_name).exists():
+            raise InputError(f"{name} needs its header, {Path(header_name).name}, beside it.")
     image: Any = nib.load(path)
     header, proxy = image.header, image.dataobj
     is_nifti = isinstance(header, nib.Nifti1Header)

@@ -55,7 +55,8 @@ def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Store
         roots = [member.parts[:-1] for member in members if member.name in ZARR_MARKERS]
     if not roots:
         raise InputError(f"{name} holds no Zarr store. Unzip it, and give the path of the image.")
-    url = f"zip://{'/'.join(min(roots, key=len))}::{path}"
+    outermost = min(roots, key=len)
+    url = f"zip://{'/'.join(outermost)}::{path}"
     stored = zarr_input.read(url, name, level, dataset)
     stored.folder, status = path, path.stat()
     stored.stamp = [stored.reader.stamp(), status.st_size, status.st_mtime_ns]

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from xml.sax.saxutils import escape
 
 import numpy as np
 import tifffile
@@ -270,7 +269,7 @@ def _ome_fields(grid: Grid, spacing: dict[str, float], output: Output) -> dict[s
         fields |= {"TimeIncrement": spacing["t"], "TimeIncrementUnit": unit_symbol(grid.time_unit)}
     names = output.channels or ()
     if names and names != _COLOURS and all(isinstance(name, str) for name in names):
-        fields["Channel"] = {"Name": [escape(name, {'"': "&quot;"}) for name in names]}
+        fields["Channel"] = {"Name": list(names)}
     return fields
 
 
