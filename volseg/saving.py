@@ -1,15 +1,19 @@
 """Saving any recipe: check, lock, stage, fit unless resuming, and write."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 from volseg.blocks.job import Job, Output, copy_job
 from volseg.blocks.runner import Runner
+from volseg.blocks.source import Source
 from volseg.grid import Grid
 from volseg.io.destination import Destination, Storage, existing_folder
+from volseg.io.folder import Folder, FolderWriter
+from volseg.io.formats import local_path, split_suffix
 from volseg.io.inputs import Inputs
 from volseg.io.scratch import Kept, Scratch
 from volseg.io.writer import Block, Writer
@@ -37,6 +41,19 @@ class Recipe(Protocol):
     def prepared(self, inputs: Inputs, runner: Runner) -> Self: ...
 
     def job(self) -> Job: ...
+
+
+class FolderRecipe(Recipe, Protocol):
+    """An application whose result is a folder: an image for each output, and documents."""
+
+    @property
+    def documents(self) -> tuple[str, ...]:
+        """File names, such as report.html."""
+
+    def compose(
+        self, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
+    ) -> Mapping[str, str]:
+        """Each document's text, from the prepared recipe and its finished outputs."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +117,15 @@ class Saving:
         block: Block = None,
         scratch: Path | None = None,
         also_read: Sequence[Path] = (),
+        suffix: str | None = None,
     ) -> "Saving":
-        destination = Destination(location, [*recipe.inputs.paths, *also_read], overwrite)
-        return cls(
-            recipe,
-            Writer(destination, recipe.grid, recipe.outputs, storage, runner, block),
-            scratch,
-        )
+        """With `suffix`, the location is a folder of such images, as a `FolderRecipe`'s may be."""
+        read, documents = [*recipe.inputs.paths, *also_read], getattr(recipe, "documents", ())
+        common = recipe.grid, recipe.outputs, storage, runner, block
+        if suffix or (documents and not split_suffix(local_path(location).name)[2]):
+            folder = Folder(location, read, overwrite, suffix or ".nii.gz")
+            return cls(recipe, FolderWriter(folder, *common, documents), scratch)
+        return cls(recipe, Writer(Destination(location, read, overwrite), *common), scratch)
 
     def request(self) -> dict[str, Any]:
         return self.writer.request({**self.recipe.inputs.stamp(), **self.recipe.settings()})
@@ -132,7 +151,7 @@ class Saving:
                 recipe = recipe.resumed(record)
             writer.plan(self.preview())
             # The output's disk is the one that workers are sure to share, and /tmp may be memory.
-            with Scratch(self.scratch or existing_folder(destination.path.parent)) as scratch:
+            with Scratch(self.scratch or existing_folder(destination.home)) as scratch:
 
                 def prepare(space: Scratch) -> Recipe:
                     return recipe.prepared(recipe.inputs.staged(runner, space), runner)
@@ -143,4 +162,7 @@ class Saving:
                         lambda: prepare(space).job(), request, recipe.details(), resume
                     )
                 ready = prepare(scratch)
+                if isinstance(writer, FolderWriter) and writer.documents:
+                    compose = functools.partial(cast(FolderRecipe, ready).compose, runner=runner)
+                    writer = dataclasses.replace(writer, compose=compose)
                 return writer.write(ready.job, request, ready.details(), resume)

@@ -74,6 +74,7 @@ def save(
     path: Location,
     *,
     overwrite: bool = False,
+    suffix: str | None = None,
     pyramid: bool | None = None,
     ome_version: Literal["0.4", "0.5"] = "0.5",
     precision: Literal["uint8", "float32"] = "uint8",
@@ -94,6 +95,9 @@ def save(
     path : str or path
         Its suffix picks the format: ``.zarr``, ``.nii``, ``.nii.gz``, ``.tif`` or ``.png``. With a
         single file, further variables go beside it, as in ``labels_probability.nii.gz``.
+    suffix : str, optional
+        Makes `path` a folder with one such image a variable. A result that has a report goes to a
+        folder of ``.nii.gz`` files whenever `path` has no image's suffix.
     overwrite : bool
         Replace an output that volseg wrote.
     pyramid : bool, optional
@@ -114,6 +118,7 @@ def save(
             runner,
             storage,
             overwrite=overwrite,
+            suffix=suffix,
             block=block or own_block,
             scratch=folder_or_none(scratch),
         ).run()

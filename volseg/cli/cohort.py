@@ -1,8 +1,6 @@
 """--each: many images as separate jobs, and one table of their volumes."""
 
-import csv
 import glob
-import io
 import os
 import re
 import sys
@@ -17,6 +15,7 @@ from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
 from volseg.io.formats import is_url, local_path, split_suffix
+from volseg.report.table import csv_text
 from volseg.saving import Saving
 
 TABLE = "volumes.csv"
@@ -31,8 +30,9 @@ def run_each(
     suffix: str | None,
     prepare: Callable[[list[str], str | None, str], Saving],
     running: Running,
+    folders: bool = False,
 ) -> int:
-    """Returns the exit status: 2 if any image failed."""
+    """Returns the exit status: 2 if any image failed. With `folders`, each gets a folder."""
     images = list(dict.fromkeys(match for image in images for match in _expand(image)))
     table = local_path(folder) / TABLE
     if split_suffix(local_path(folder).name)[2] or local_path(folder).is_file():
@@ -41,7 +41,8 @@ def run_each(
         raise InputError(
             f"{table} exists and volseg did not write it. Move it, or choose another folder."
         )
-    targets = [str(Path(folder, name)) for name in output_names(images, suffix)]
+    names = folder_names(images) if folders else output_names(images, suffix)
+    targets = [str(Path(folder, name)) for name in names]
     every_input = [local_path(image) for image in images if not is_url(image)]
     real_inputs = {path.resolve(): path for path in every_input}
     for target in targets:
@@ -53,7 +54,7 @@ def run_each(
     failures = 0
     for image, target in zip(images, targets, strict=True):
         try:
-            task = prepare([image], _mask_for(image, mask), target)
+            task = prepare([image], companion(image, mask), target)
             record = None if running.overwrite else _finished(task)
             if record:
                 running.say(f"{target} is already finished.")
@@ -67,9 +68,7 @@ def run_each(
             rows.append((image, target, f"failed: {error}"))
             failures += 1
     if not running.dry_run:
-        text = io.StringIO()
-        csv.writer(text).writerows([COLUMNS, *(_cells(row) for row in rows)])
-        jobs.write_text(table, text.getvalue())
+        jobs.write_text(table, csv_text(COLUMNS, rows))
         running.say(
             f"Wrote {Path(folder, TABLE)}: {len(images) - failures} done, {failures} failed."
         )
@@ -104,16 +103,23 @@ def output_names(images: list[str], suffix: str | None) -> list[Path]:
     return [path.relative_to(common) for path in renamed]
 
 
-def _mask_for(image: str, mask: str | None) -> str | None:
+def folder_names(images: list[str]) -> list[Path]:
+    stems = [name.with_suffix("") for name in output_names(images, ".zarr")]
+    # a.nii beside a.nii.gz keeps its suffix, with which a folder would pass for an image.
+    return [s.with_name(s.name.replace(".", "_")) if split_suffix(s.name)[2] else s for s in stems]
+
+
+def companion(image: str, pattern: str | None) -> str | None:
+    """A path in which {folder} and {stem} stand for the image's."""
     path = Path(image)
     fields = {"{folder}": str(path.parent), "{stem}": split_suffix(path.name)[0]}
-    return mask and re.sub("{folder}|{stem}", lambda match: fields[match[0]], mask)
+    return pattern and re.sub("{folder}|{stem}", lambda match: fields[match[0]], pattern)
 
 
 def _finished(task: Saving) -> dict[str, Any] | None:
     destination = task.writer.destination
     if destination.unfinished() or not all(
-        map(Path.exists, [destination.path, *task.writer.files.values()])
+        map(Path.exists, [destination.path, *task.writer.paths])
     ):
         return None
     record = record_at(destination.path)
@@ -133,11 +139,3 @@ def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[tuple[Any, ...]]:
         for label, count in zip(record["classes"], counts, strict=True):
             share, volume = count / max(sum(counts), 1), count * grid.voxel_size
             yield frame, label, count, f"{share:.6f}", f"{volume:.10g}", unit
-
-
-def _cells(row: tuple[Any, ...]) -> list[str]:
-    """A spreadsheet would run a file name such as =cmd() as a formula."""
-    cells = [
-        f"'{cell}" if str(cell).lstrip(" ")[:1] in tuple("=+-@\t\r") else str(cell) for cell in row
-    ]
-    return cells + [""] * (len(COLUMNS) - len(cells))

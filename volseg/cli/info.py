@@ -26,16 +26,18 @@ def info(
     """
     from volseg.cli import tables
     from volseg.grid import Grid
-    from volseg.io.destination import unfinished_record
+    from volseg.io.destination import manifest_at, unfinished_record
     from volseg.io.formats import is_url, local_path, open_uncropped
     from volseg.units import format_shape
 
-    record = None if is_url(path) else unfinished_record(local_path(path))
+    place = local_path(path)
+    record = None if is_url(path) else unfinished_record(place) or manifest_at(place)
     notes: tuple[str, ...] = ()
     if record:
         grid = Grid.from_dict(record["grid"])
         _, dtype, channels = record["request"]["outputs"][0]
-        dims, kind = grid.dims_with(channels > 1), "unfinished output"
+        dims = grid.dims_with(channels > 1)
+        kind = "folder of results" if record["complete"] else "unfinished output"
     else:
         selection = reading.selection()
         volume = selection.crop(open_uncropped(path, selection))

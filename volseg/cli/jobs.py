@@ -13,6 +13,7 @@ from volseg.cli.tables import aligned, describe_spacing
 from volseg.errors import InputError
 from volseg.grid import pick
 from volseg.io.destination import existing_folder, record_at, refuse_inputs
+from volseg.io.folder import FolderWriter
 from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
 from volseg.io.reader import reading
@@ -41,6 +42,7 @@ def saving(
     storing: Storing,
     running: Running,
     also_read: Sequence[Path] = (),
+    suffix: str | None = None,
 ) -> Saving:
     return Saving.to(
         output,
@@ -51,6 +53,7 @@ def saving(
         block=running.block,
         scratch=running.scratch and local_path(running.scratch),
         also_read=also_read,
+        suffix=suffix,
     )
 
 
@@ -65,8 +68,10 @@ def carry_out(task: Saving, running: Running) -> dict[str, Any] | None:
         running.say(f"Found unfinished work in {writer.destination.name}.")
     record = task.run()
     name = Path(writer.destination.name)
-    written = [str(name.with_name(path.name)) for path in writer.files.values()] or [str(name)]
-    running.say(f"Wrote {', '.join(written)}")
+    if isinstance(writer, FolderWriter):
+        running.say(f"Wrote {', '.join(path.name for path in writer.paths)} in {name}")
+    else:
+        running.say(f"Wrote {', '.join(str(name.with_name(path.name)) for path in writer.paths)}")
     return record
 
 
@@ -91,7 +96,7 @@ def _plan(task: Saving) -> str:
         else runner.memory_needed(plan.task_bytes)
     )
     scratch = task.recipe.inputs.scratch_bytes(runner)
-    folder = task.scratch or existing_folder(writer.destination.path.parent)
+    folder = task.scratch or existing_folder(writer.destination.home)
     rows = [
         ("Blocks", pieces(plan.block, blocks)),
         ("Halo", format_shape(pick(dims, job.halo, 0))),

@@ -1,7 +1,7 @@
 """An output path: whether it may be written, and its state from the first shard to the last.
 
-All work goes into a *workspace*: ``OUT/.unfinished`` for a store, ``OUT.unfinished`` for a file.
-Its ``job.json`` holds the request and the model, so that the same command can go on from there.
+All work goes into a *workspace*: ``OUT/.unfinished`` for a store or a folder, ``OUT.unfinished``
+for a file. Its ``job.json`` holds the request and the model, so that the same command can go on.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from volseg.io.locks import try_lock
 from volseg.io.record import check_version
 
 WRITTEN = (".zarr", ".nii", ".nii.gz", ".tif", ".tiff", ".png")
+MANIFEST = "volseg.json"  # the record of an output that is a folder
 _ROOT_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
 
@@ -59,17 +60,23 @@ class Destination:
                 "Write to a folder and upload the result."
             )
         self.path = local_path(location)
+        self._locate()
+        folder = existing_folder(self.home)
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise InputError(f"Cannot write {self.name}: {folder} is not a writable folder.")
+
+    def _locate(self) -> None:
         self.stem, self.suffix, module = split_suffix(self.path.name)
         if not self.suffix.lower().endswith(WRITTEN):
             raise InputError(
                 f"Cannot write {self.name}: its suffix must be one of {', '.join(WRITTEN)}."
             )
         self.module, self.is_store = str(module), module == "zarr_input"
-        self.work = workspace_of(self.path)
-        refuse_inputs(self.path, self.name, inputs)
-        folder = existing_folder(self.path.parent)
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"Cannot write {self.name}: {folder} is not a writable folder.")
+        self.holds_zarr = self.is_store
+        self.home, self.work = self.path.parent, workspace_of(self.path)
+        real = self.path.resolve()
+        self.lock = real.with_name(f".{real.name}.lock")
+        refuse_inputs(self.path, self.name, self.inputs)
 
     def file_for(self, output: str) -> Path:
         """Where one output of a job goes, when outputs are files."""
@@ -96,12 +103,11 @@ class Destination:
                 raise InputError(
                     f"{name} already exists. Add --overwrite to replace it, or choose another name."
                 )
-        if (
-            not self.is_store
-            and self.work.exists()
-            and not resuming
-            and not _is_workspace(self.work)
-        ):
+        if not self.is_store:
+            self._check_workspace()
+
+    def _check_workspace(self) -> None:
+        if self.work.exists() and self.unfinished() is None and not _is_workspace(self.work):
             raise InputError(f"{self.work} is in the way, and volseg did not write it. Move it.")
 
     def unfinished(self) -> dict[str, Any] | None:
@@ -133,11 +139,9 @@ class Destination:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out. Folders that were made for an output that never came are removed."""
-        made = [folder for folder in self.path.parents if not folder.exists()]
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        real = self.path.resolve()
-        path = real.with_name(f".{real.name}.lock")
-        lock = try_lock(path)
+        made = [folder for folder in (self.home, *self.home.parents) if not folder.exists()]
+        self.home.mkdir(parents=True, exist_ok=True)
+        lock = try_lock(self.lock)
         if lock is None:
             raise InputError(
                 f"Another run is writing {self.name}. Wait for it, stop it, or choose another name."
@@ -146,7 +150,7 @@ class Destination:
             yield
         finally:
             with contextlib.suppress(OSError):  # Windows deletes it on release instead.
-                path.unlink()
+                self.lock.unlink()
             lock.release()
             for folder in made:
                 with contextlib.suppress(OSError):
@@ -190,10 +194,13 @@ class Destination:
             raise
         shutil.rmtree(self.work, ignore_errors=True)
 
+    def _replaces(self) -> bool:
+        return self.path.is_file()
+
     def _take_back(self, bad_input: bool) -> None:
         """With no shard written, put an old result back, and after bad input leave no trace."""
         old = list(self.work.glob("old/*"))
-        replaces = self.path.is_file() or any(path.name not in _ROOT_METADATA for path in old)
+        replaces = self._replaces() or any(path.name not in _ROOT_METADATA for path in old)
         if not (replaces or bad_input):
             return
         if self.is_store:
@@ -207,7 +214,7 @@ class Destination:
 
 
 def workspace_of(path: Path) -> Path:
-    if split_suffix(path.name)[2] == "zarr_input":
+    if split_suffix(path.name)[2] == "zarr_input" or path.is_dir():
         return path / UNFINISHED_SUFFIX
     return path.with_name(path.name + UNFINISHED_SUFFIX)
 
@@ -225,8 +232,17 @@ def unfinished_record(path: Path) -> dict[str, Any] | None:
     return dict(json.loads(job.read_text())) if job.is_file() else None
 
 
+def manifest_at(folder: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        record = dict(json.loads((folder / MANIFEST).read_bytes())["volseg"])
+        return record if "files" in record else None
+    return None
+
+
 def record_at(path: Path) -> dict[str, Any] | None:
     """The record of an output that volseg wrote, finished or not; None for anything else."""
+    if record := manifest_at(path):
+        return record
     if path.is_dir():
         from volseg.io.zarr_input import open_node
 

@@ -47,7 +47,7 @@ class Writer:
     @property
     def outputs(self) -> tuple[Output, ...]:
         """The outputs with the dtypes that are stored."""
-        small = self.destination.is_store and self.storage.precision == "uint8"
+        small = self.destination.holds_zarr and self.storage.precision == "uint8"
         return tuple(
             dataclasses.replace(out, dtype=np.dtype("uint8"))
             if small and out.kind == "fraction"
@@ -57,7 +57,7 @@ class Writer:
 
     @property
     def factors(self) -> list[tuple[int, ...]]:
-        wanted = self.storage.pyramid if self.destination.is_store else False
+        wanted = self.storage.pyramid if self.destination.holds_zarr else False
         return zarr_output.pyramid_factors(self.grid, wanted)
 
     @property
@@ -72,11 +72,16 @@ class Writer:
             **{o: self.destination.file_for(o.name) for o in others},
         }
 
+    @property
+    def paths(self) -> list[Path]:
+        """All that a finished run leaves."""
+        return list(self.files.values()) or [self.destination.path]
+
     def request(self, asked: dict[str, Any]) -> dict[str, Any]:
         """Everything that must be the same for one run to finish another's work."""
         request = {**asked, "outputs": [(o.name, o.dtype.name, o.layers) for o in self.outputs]}
         request["geometry"] = self.grid.to_dict()
-        if self.destination.is_store:
+        if self.destination.holds_zarr:
             request["storage"] = [self.storage.ome_version, self.factors]
         return request
 
@@ -89,7 +94,7 @@ class Writer:
         if level == 1:
             return self.layout().shrunk(self.factors[0])
         grid = zarr_output.level_grids(self.grid, self.outputs[0], self.factors)[level]
-        return Layout.of(grid.shape, self.outputs, by_planes=not self.destination.is_store)
+        return Layout.of(grid.shape, self.outputs, by_planes=not self.destination.holds_zarr)
 
     def plan(self, job: Job, level: int = 0) -> Plan:
         layout = self.layout(level)
@@ -124,19 +129,25 @@ class Writer:
             records, frames = destination.work / "done" / "0", self.grid.shape[0]
             record["counts"] = shards.counts_by_frame(records, frames, len(record["classes"]))
             record["complete"] = True
-            if destination.is_store:
-                self._finish_store(record)
-            else:
-                self._finish_files(record, session)
+            self._finish(record, session)
         return record
+
+    def _finish(self, record: dict[str, Any], session: Path) -> None:
+        if self.destination.is_store:
+            self._finish_store(record)
+        else:
+            self._finish_files(record, session)
 
     @property
     def _root(self) -> Path:
         return self.destination.work / "store"
 
+    def _root_of(self, output: Output) -> Path:
+        return self._root
+
     @property
     def _zarr_format(self) -> int:
-        return self.storage.zarr_format if self.destination.is_store else 3
+        return self.storage.zarr_format if self.destination.holds_zarr else 3
 
     def _targets(self, level: int) -> tuple[Target, ...]:
         outputs = (
@@ -144,7 +155,9 @@ class Writer:
             if not level
             else [dataclasses.replace(o, classes=()) for o in self.outputs]
         )
-        return tuple(zarr_output.target_of(self._root, self.grid, out, level) for out in outputs)
+        return tuple(
+            zarr_output.target_of(self._root_of(out), self.grid, out, level) for out in outputs
+        )
 
     def _create(self) -> None:
         if (self.destination.work / "created").exists():
@@ -152,7 +165,12 @@ class Writer:
         for output in self.outputs:
             for level, grid in enumerate(zarr_output.level_grids(self.grid, output, self.factors)):
                 zarr_output.create_level(
-                    self._root, grid, output, level, self.layout(level), self._zarr_format
+                    self._root_of(output),
+                    grid,
+                    output,
+                    level,
+                    self.layout(level),
+                    self._zarr_format,
                 )
                 (self.destination.work / "done" / str(level)).mkdir(exist_ok=True)
         (self.destination.work / "created").touch()
@@ -161,7 +179,7 @@ class Writer:
         self._write_level(job, 0, session)
         for level, factors in enumerate(self.factors[1:], 2):
             sources = [
-                Shrunk(_source_of(target), factors, target.output.kind != "label")
+                Shrunk(source_of(target), factors, target.output.kind != "label")
                 for target in self._targets(level - 1)
             ]
             self._write_level(copy_job("shrink", sources, self.outputs), level, session)
@@ -180,17 +198,23 @@ class Writer:
             sink = dataclasses.replace(sink, coarser=self._targets(1), factors=self.factors[0])
         stream(job, plan, sink, done, self.runner, left, self.destination.drop_old)
 
+    def _image_attributes(self, output: Output) -> dict[str, Any]:
+        grids = zarr_output.level_grids(self.grid, output, self.factors)
+        return zarr_output.image_attributes(grids, output, self.storage.ome_version)
+
+    def _describe_group(self, group: Path, output: Output, record: dict[str, Any]) -> None:
+        attributes = {**self._image_attributes(output), "volseg": record}
+        zarr_output.write_group(group, attributes, self._zarr_format)
+        zarr_output.consolidate(group, self._zarr_format)
+
     def _finish_store(self, record: dict[str, Any]) -> None:
         path, work, zarr_format = self.destination.path, self.destination.work, self._zarr_format
         attributes: dict[str, Any] = {}
         for output in self.outputs:
-            grids = zarr_output.level_grids(self.grid, output, self.factors)
-            image = zarr_output.image_attributes(grids, output, self.storage.ome_version)
             if not (name := zarr_output.group_of(output)):
-                attributes = image
+                attributes = self._image_attributes(output)
             elif (self._root / name).exists():
-                zarr_output.write_group(self._root / name, {**image, "volseg": record}, zarr_format)
-                zarr_output.consolidate(self._root / name, zarr_format)
+                self._describe_group(self._root / name, output, record)
         moving = work / "moving"
         if not moving.exists():
             names = sorted(member.name for member in self._root.iterdir() if member.is_dir())
@@ -206,9 +230,8 @@ class Writer:
         zarr_output.write_group(path, {**attributes, "volseg": record}, zarr_format)
         zarr_output.consolidate(path, zarr_format)
 
-    def _finish_files(self, record: dict[str, Any], session: Path) -> None:
-        files = self.files
-        for target, path in zip(self._targets(0), files.values(), strict=True):
+    def _write_files(self, record: dict[str, Any], folder: Path) -> None:
+        for target, path in zip(self._targets(0), self.files.values(), strict=True):
             module, output = _format_of(path), target.output
             order = module.layout(self.grid, output)
             names = list(output.channels or ()) if output.kind == "image" else []
@@ -220,8 +243,12 @@ class Writer:
             total = math.prod(self.grid.shape) * output.layers
             with meter(f"Write {path.name}", total, self.runner.progress) as advance:
                 module.write(
-                    session / path.name, self.grid, output, _bands(target, order, advance), own
+                    folder / path.name, self.grid, output, _bands(target, order, advance), own
                 )
+
+    def _finish_files(self, record: dict[str, Any], session: Path) -> None:
+        files = self.files
+        self._write_files(record, session)
         for name in SIDECARS:  # An earlier run's would no longer match the labels.
             path = self.destination.file_for(name)
             if path.is_file() and path not in (*files.values(), *self.destination.inputs):
@@ -236,14 +263,16 @@ def _format_of(path: Path) -> Any:
     return format_module(str(split_suffix(path.name)[2]))
 
 
-def _source_of(target: Target) -> InFile:
-    reader = ZarrArray(zarr.open_array(target.path, mode="r"))
-    return InFile(Stored(reader, target.dims, "Zarr"), target.dims, str(target.path))
+def source_of(target: Target, as_fractions: bool = False) -> InFile:
+    stored = Stored(ZarrArray(zarr.open_array(target.path, mode="r")), target.dims, "Zarr")
+    if as_fractions and target.output.kind == "fraction" and target.output.dtype == np.uint8:
+        stored.scale = (1 / 255, 0)
+    return InFile(stored, target.dims, str(target.path))
 
 
 def _bands(target: Target, order: str, advance: Callable[[int], None]) -> Iterator[np.ndarray]:
     """An array's voxels in C order over the five axes `order`, a few planes or rows at a time."""
-    source = _source_of(target)
+    source = source_of(target)
     shape = pick(order, source.shape, source.channels)
     voxels = shards.SLAB_BYTES / source.dtype.itemsize
     step = list(regions.fill((1,) * 5, shape, voxels))
