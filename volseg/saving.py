@@ -132,8 +132,9 @@ class Saving:
 
     def preview(self) -> Job:
         """The job as it will be once its inputs are staged, to plan with before any work."""
-        inputs = self.recipe.inputs.as_if_staged(self.writer.runner)
-        return dataclasses.replace(self.recipe, inputs=inputs).job()  # type: ignore[type-var]
+        inputs, runner = self.recipe.inputs, self.writer.runner
+        job = dataclasses.replace(self.recipe, inputs=inputs.as_if_staged(runner)).job()  # type: ignore[type-var]
+        return dataclasses.replace(job, preparing=max(job.preparing, inputs.staging_memory(runner)))
 
     def run(self) -> dict[str, Any]:
         """Returns the finished output's record."""

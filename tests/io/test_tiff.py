@@ -182,3 +182,14 @@ def test_one_slice_cut_from_an_imagej_stack_keeps_its_pixel_size(cli):
 def test_a_turned_photograph_is_read_as_stored_with_a_warning(cli):
     tifffile.imwrite("a.tif", COLOUR, extratags=[(274, "H", 1, 6, True)])
     assert "Orientation" in cli("info", "a.tif").err
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_another_series_of_one_file_is_another_input(cli, compression):
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        for values in (VALUES, VALUES[::-1]):
+            file.write(values, photometric="minisblack", compression=compression)
+    command = ("segment", "a.ome.tif", "--each", "-o", "out", "--classes", 2, "--dataset")
+    cli(*command, 0)
+    assert "already finished" in cli(*command, 0).out
+    assert "input differed" in cli(*command, 1, status=2).err

@@ -59,6 +59,10 @@ class CylinderMask(Source):
         return "cylinder"
 
 
+def fitting_memory(source: Source) -> int:
+    return PLANE_BYTES + source.overhead
+
+
 def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
     """Find where chords through a few slices enter and leave the core, and fit its wall."""
     source, (_, depth, height, width) = image.source, image.grid.shape
@@ -67,7 +71,7 @@ def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
     planes = sorted({int(depth * (n + 0.5) / HEIGHTS) for n in range(HEIGHTS)})
     slices = [(slice(0, 1), slice(z, z + 1), slice(0, height), slice(0, width)) for z in planes]
     tasks = [Task([source], plane, (plane,)) for plane in slices]
-    found = runner.gather("outline", _chords, tasks, PLANE_BYTES + source.overhead)
+    found = runner.gather("outline", _chords, tasks, fitting_memory(source))
     chords = [chord for plane in found for chord in plane]
     for cut in _air_levels([profile for *_, profile in chords]):
         points = _wall_points(chords, cut, scale)

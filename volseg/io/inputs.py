@@ -13,9 +13,9 @@ from volseg.blocks.source import Channels, Source
 from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io import masks
-from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder
+from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder, fitting_memory
 from volseg.io.formats import open_uncropped
-from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage
+from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage, staging_memory
 from volseg.io.selection import Selection
 from volseg.io.volume import InFile, Volume, volume_of
 
@@ -122,6 +122,13 @@ class Inputs:
 
     def scratch_bytes(self, runner: Runner) -> int:
         return sum(scratch_bytes(volume, runner) for volume in self.volumes)
+
+    def staging_memory(self, runner: Runner) -> int:
+        """The bytes that the largest task of `staged` needs."""
+        needs = [staging_memory(volume, runner) for volume in self.volumes]
+        if isinstance(self.mask, str):
+            needs.append(fitting_memory(as_if_staged(self.images[0], runner).source))
+        return max(needs)
 
     def as_if_staged(self, runner: Runner) -> "Inputs":
         """Inputs that cost what the staged ones will, to plan with. They cannot be read."""

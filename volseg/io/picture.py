@@ -10,11 +10,13 @@ from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from volseg.blocks.job import Output
 from volseg.blocks.regions import Region
+from volseg.blocks.runner import BASE_BYTES
 from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io.reader import Reader, Stored
 from volseg.io.record import restore_grid
-from volseg.units import format_bytes, format_shape
+from volseg.io.shards import SLAB_BYTES
+from volseg.units import format_shape
 
 MAX_PIXELS = 2**31
 _RECORD_KEY = "volseg"
@@ -109,15 +111,15 @@ def layout(grid: Grid, output: Output) -> str:
 
 def check(grid: Grid, output: Output, name: str, memory: int) -> None:
     colour = output.layers > 1 and output.dtype == np.uint8 and output.layers in _BANDS
+    size = 3 * grid.shape[2] * grid.shape[3] * output.layers * output.dtype.itemsize
     if grid.shape[0] * grid.shape[1] > 1:
         shape = format_shape(grid.lengths(grid.dims_with(False)))
         problem = f"one 2-D picture, and this image is {shape}"
     elif output.dtype.name not in ("bool", "uint8", "uint16") or (output.layers > 1 and not colour):
         problem = f"8-bit colour or 16-bit grey, not {output.layers} × {output.dtype}"
-    elif (
-        size := 3 * grid.shape[2] * grid.shape[3] * output.layers * output.dtype.itemsize
-    ) > memory:
-        problem = f"what fits in memory, and this takes {format_bytes(size)} of --memory"
+    elif size > max(memory, SLAB_BYTES):  # Under a smaller budget, nothing can be written.
+        needed = -(-(BASE_BYTES + size) // 10**7) * 10
+        problem = f"what fits in memory, and this needs --memory {needed}MB"
     else:
         return
     raise InputError(f"Cannot write {name}: a PNG holds {problem}. Use .tif or .zarr.")

@@ -107,6 +107,9 @@ class Raw(Reader):
         if not self.sequential and (found := path.stat().st_size) < self.end:
             raise truncated(path, f"it has {format_bytes(found)} of {format_bytes(self.end)}")
 
+    def stamp(self) -> Any:
+        return [self.offset, super().stamp()]  # One file may hold several images.
+
     def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
         return self.paths[0].open("rb")
 

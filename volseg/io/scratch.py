@@ -20,7 +20,7 @@ from volseg.blocks.runner import Runner, Task, tick
 from volseg.blocks.source import Source
 from volseg.errors import InputError
 from volseg.io.locks import try_lock
-from volseg.io.reader import Loaded, native, reading
+from volseg.io.reader import Loaded, Reader, native, reading
 from volseg.io.volume import InFile, Volume
 from volseg.units import format_bytes
 
@@ -106,6 +106,20 @@ def scratch_bytes(volume: Volume, runner: Runner) -> int:
     return 0 if suits_tiles(source, runner.task_memory(runner.slots)) else _stored_bytes(source)
 
 
+def staging_memory(volume: Volume, runner: Runner) -> int:
+    """The bytes that one task of `stage` needs."""
+    source = volume.source
+    if not isinstance(source, InFile) or not source.cost:
+        return 0
+    if not scratch_bytes(volume, runner):
+        return source.overhead if _is_loaded(source, runner) else 0
+    reader, shape = source.reader, regions.extent(source.native(regions.whole(source.shape)))
+    band = _layout(source, shape)[1]
+    unit = _unit(reader, shape, band)
+    held = 0 if reader.sequential or unit == band else math.prod(regions.clip(unit, shape))
+    return reader.overhead + (held + 4 * math.prod(band)) * reader.dtype.itemsize
+
+
 def as_if_staged(volume: Volume, runner: Runner) -> Volume:
     source = volume.source
     if not isinstance(source, InFile) or not (
@@ -125,13 +139,13 @@ def stage(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
     runner.check(source.paths)
     if not isinstance(source, InFile) or not source.cost:
         return volume
-    box = source.native(regions.whole(source.shape))
+    box, needed = source.native(regions.whole(source.shape)), staging_memory(volume, runner)
+    runner.slots_for(needed, f"unpack {volume.name}")
     if size := scratch_bytes(volume, runner):
         folder = scratch.folder(size, volume.name)
         runner.check([folder])
-        moved = source.moved_to(_copy(source, box, folder, runner))
+        moved = source.moved_to(_copy(source, box, folder, runner, needed))
     elif _is_loaded(source, runner):
-        runner.slots_for(source.overhead, f"decode a chunk of {volume.name}")
         with reading(volume.name):
             moved = source.moved_to(Loaded(source.reader.read(box)))
     else:
@@ -153,14 +167,21 @@ def _layout(source: InFile, shape: Shape) -> tuple[Shape, Shape]:
     )
 
 
-def _copy(source: InFile, box: Region, folder: Path, runner: Runner) -> Any:
+def _unit(reader: Reader, shape: Shape, band: Shape) -> Shape:
+    """What one task copies: all the bands that come from one stream, or from one chunk."""
+    unit = [n * count for n, count in zip(band, regions.counts(reader.chunks, band), strict=True)]
+    if reader.sequential:
+        unit[reader.separate_axes :] = shape[reader.separate_axes :]
+    return tuple(unit)
+
+
+def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int) -> Any:
     """Copy bands in the file's own order, each to one shard of a Zarr array."""
     import zarr
 
     from volseg.io.zarr_array import ZarrArray
 
     reader, shape = source.reader, regions.extent(box)
-    itemsize = reader.dtype.itemsize
     chunks, band = _layout(source, shape)
     array = zarr.open_array(
         folder / "copy.zarr",
@@ -175,11 +196,6 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner) -> Any:
             )
         ],
     )
-    # One task takes all the bands that come from one stream, or from one chunk.
-    unit = [n * count for n, count in zip(band, regions.counts(reader.chunks, band), strict=True)]
-    if reader.sequential:
-        unit[reader.separate_axes :] = shape[reader.separate_axes :]
-    held = 0 if reader.sequential or tuple(unit) == band else math.prod(regions.clip(unit, shape))
     tasks = [
         Task(
             [source],
@@ -187,10 +203,11 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner) -> Any:
             (piece, box, band, array, marker),
             regions.size(piece),
         )
-        for index, piece in enumerate(regions.cells(regions.whole(shape), unit))
+        for index, piece in enumerate(
+            regions.cells(regions.whole(shape), _unit(reader, shape, band))
+        )
         if not (marker := folder / f"copied-{index}").exists()
     ]
-    needed = reader.overhead + (held + 4 * math.prod(band)) * itemsize
     runner.gather("unpack", _copy_bands, tasks, needed)
     return ZarrArray(array)
 

@@ -29,15 +29,15 @@ def _open_slice(path: Path, alone: bool = True) -> Stored:
 
 
 class _Files(Reader):
-    """One file for each index of the first axis."""
+    """One file for each index of the first axis. The hardest to decode sets the cost."""
 
-    def __init__(self, paths: list[Path], first: Reader, greys: dict[int, np.ndarray]) -> None:
-        self.paths, self.dtype = tuple(paths), first.dtype.newbyteorder("=")
+    def __init__(self, paths: list[Path], hardest: Reader, greys: dict[int, np.ndarray]) -> None:
+        self.paths, self.dtype = tuple(paths), hardest.dtype.newbyteorder("=")
         self.greys = greys  # by slice, the grey that each index of its palette stands for
-        self.shape = (len(paths), *first.shape)
-        self.chunks = (1, *first.chunks)
-        self.sequential, self.separate_axes = first.sequential, 1 + first.separate_axes
-        self.cost, self._overhead = first.cost, first.overhead
+        self.shape = (len(paths), *hardest.shape)
+        self.chunks = (1, *hardest.chunks)
+        self.sequential, self.separate_axes = hardest.sequential, 1 + hardest.separate_axes
+        self.cost, self._overhead = hardest.cost, hardest.overhead
         self.current: tuple[int, Reader] | None = None
         self.closing: contextlib.ExitStack | None = None
 
@@ -86,11 +86,12 @@ def read_files(candidates: list[Path], name: str) -> Stored:
         first = _open_slice(paths[0], alone=False)
     if len(paths) == 1 or set(first.reader.paths) >= set(paths):  # an OME-TIFF in many files
         return first
-    kinds, palettes = [], []
+    kinds, palettes, hardest = [], [], alone.reader
     for path in paths:
         each = _open_slice(path)
         kinds.append(f"{format_shape(each.reader.shape)} {each.reader.dtype.name}")
         palettes.append(each.palette)
+        hardest = max(hardest, each.reader, key=lambda r: (r.sequential, r.overhead, r.cost))
     usual = Counter(kinds).most_common(1)[0][0]
     for path, kind in zip(paths, kinds, strict=True):
         if kind != usual:
@@ -112,7 +113,7 @@ def read_files(candidates: list[Path], name: str) -> Stored:
     greys = _greys(palettes, name)
     return dataclasses.replace(
         first,
-        reader=_Files(paths, alone.reader, greys),
+        reader=_Files(paths, hardest, greys),
         axes=axes,
         step=step,
         palette=None if greys else first.palette,

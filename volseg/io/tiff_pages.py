@@ -60,6 +60,9 @@ class Pages(Reader):
     def overhead(self) -> int:
         return super().overhead + LARGE_STRIP_BYTES * self.streamed
 
+    def stamp(self) -> Any:
+        return [self.places[0][1], super().stamp()]  # One file may hold several images.
+
     @contextlib.contextmanager
     def in_order(self) -> Iterator[Reader]:
         twin = copy.copy(self)
