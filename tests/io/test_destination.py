@@ -195,3 +195,24 @@ def test_python_resumes_an_unmodified_result(tmp_path, long_job, written):
     volseg.save(volseg.segment(volseg.open(long_job.path), classes=3), tmp_path / "a.zarr")
     assert len(written) == len(set(written))
     np.testing.assert_array_equal(labels_at(tmp_path / "a.zarr"), long_job.labels)
+
+
+def test_a_torn_shard_without_a_record_is_written_anew(cli, long_job, written, tmp_path):
+    command = ("segment", long_job.path, "-o", "out.zarr", "--classes", 3, "--workers", 1)
+    written.limit = 1
+    cli(*command, status=130)
+    work = tmp_path / "out.zarr/.unfinished"
+    (record,) = work.glob("done/0/*")
+    record.unlink()
+    (shard,) = (path for path in work.glob("store/label/c/**/*") if path.is_file())
+    shard.write_bytes(shard.read_bytes()[:-9])
+    written.limit = None
+    cli(*command)
+    np.testing.assert_array_equal(labels_at("out.zarr"), long_job.labels)
+
+
+def test_consolidated_metadata_follows_an_overwrite(cli, scan):
+    for options, members in (("--probabilities", {"probability"}), ("--overwrite", set())):
+        cli("segment", scan, "-o", "out.zarr", "--classes", 3, options)
+        group = zarr.open_group("out.zarr", mode="r", use_consolidated=True)
+        assert set(group) == {"label", "z", "y", "x"} | members

@@ -167,3 +167,10 @@ def test_half_of_a_pair_names_the_missing_half(refused, tmp_path):
 def test_complex_values_are_refused_with_a_remedy(refused, tmp_path):
     save(tmp_path / "a.nii", VALUES.astype(np.complex64))
     assert "magnitude" in refused("info", "a.nii")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "int64"])
+def test_dtypes_that_nibabel_rejects_are_written(tmp_path, dtype):
+    values = (VALUES % 3).astype(dtype)
+    volseg.save(values, tmp_path / "a.nii")
+    np.testing.assert_array_equal(nib.load(tmp_path / "a.nii").dataobj, values.T)

@@ -94,3 +94,14 @@ def test_what_a_picture_cannot_hold_is_refused(refused):
     volseg.save(noisy(), "a.tif")
     assert "2-D" in refused("segment", "a.tif", "-o", "b.png", "--classes", 3)
     assert ".png" in refused("segment", "a.tif", "-o", "b.jpg", "--classes", 3)
+
+
+def test_a_drawing_on_the_upright_photograph_lines_up(cli):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(np.rot90(COLOUR)).save("a.jpg", exif=exif)
+    drawn = np.zeros((*COLOUR.shape[:2], 4), np.uint8)
+    drawn[2:20, 5:30, 3] = 255
+    Image.fromarray(drawn).save("m.png")
+    cli("segment", "a.jpg", "-o", "b.png", "--classes", 2, "--mask", "m.png")
+    np.testing.assert_array_equal(pixels("b.png") > 0, drawn[..., 3] > 0)

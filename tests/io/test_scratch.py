@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import nibabel as nib
@@ -123,3 +124,15 @@ def test_an_interrupted_convert_unpacks_only_what_is_left(cli, streams, monkeypa
     assert 1 <= len(streams) <= 4
     np.testing.assert_array_equal(volseg.open("out.zarr"), VALUES)
     assert not list(Path("out.zarr").rglob("copy.zarr"))
+
+
+def test_slices_are_unpacked_side_by_side(cli, monkeypatch):
+    both, copy = threading.Barrier(2, timeout=60), scratch._copy_bands
+
+    def in_pairs(*arguments):
+        both.wait()
+        copy(*arguments)
+
+    monkeypatch.setattr(scratch, "_copy_bands", in_pairs)
+    cli("convert", "slices", "-o", "out.zarr", "--workers", 2)
+    np.testing.assert_array_equal(volseg.open("out.zarr"), VALUES)

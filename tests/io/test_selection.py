@@ -145,6 +145,7 @@ def test_info_describes_an_image_and_a_result(cli):
         facts = json.loads(cli("info", name, "--json").out)
         assert (facts["complete"], facts["dims"]) == (True, list("tzyx"))
         assert cli("info", name).out.splitlines()[-2:] == table
+        assert "Of the whole result" in cli("info", name, "--region", "z=:2").out
 
 
 def test_sizes_in_bytes():

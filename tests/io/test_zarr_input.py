@@ -144,3 +144,12 @@ def test_a_torn_chunk_names_the_store(refused, tmp_path):
     chunk = write_zarr(tmp_path / "a.zarr", VALUES, (4, 20, 24)) / "c/1/0/0"
     chunk.write_bytes(chunk.read_bytes()[:100])
     assert "a.zarr" in refused("segment", "a.zarr", "-o", "b.zarr", "--classes", 3)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated")
+def test_stale_consolidated_metadata_hides_no_array(tmp_path):
+    path = tmp_path / "a.zarr"
+    zarr.open_group(path, mode="w").create_array("first", data=VALUES)
+    zarr.consolidate_metadata(path)
+    write_zarr(path / "later", VALUES[::-1])
+    np.testing.assert_array_equal(volseg.open(path, dataset="later"), VALUES[::-1])

@@ -81,4 +81,7 @@ def info(
         )
     print(tables.aligned(rows, left=2), *notes, sep="\n")
     if record and record.get("classes") and {"counts", "model"} <= set(record):
-        print(tables.volume_table(record, Grid.from_dict(record["grid"])))
+        whole = Grid.from_dict(record["grid"])
+        if whole.shape != grid.shape:
+            print("Of the whole result, at full resolution:")
+        print(tables.volume_table(record, whole))
