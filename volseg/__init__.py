@@ -10,14 +10,35 @@ from volseg.version import __version__ as __version__
 if TYPE_CHECKING:
     from volseg.api.files import open as open
     from volseg.api.files import save as save
+    from volseg.api.layers import decide as decide
+    from volseg.api.layers import fuse as fuse
+    from volseg.api.layers import log_likelihood as log_likelihood
+    from volseg.api.layers import smooth as smooth
     from volseg.api.segmenting import fit as fit
     from volseg.api.segmenting import segment as segment
+    from volseg.filters.adaptive import Bilateral as Bilateral
+    from volseg.filters.adaptive import Structure as Structure
+    from volseg.filters.adaptive import Trilateral as Trilateral
+    from volseg.filters.base import Chain as Chain
+    from volseg.filters.base import Filter as Filter
+    from volseg.filters.membrane import Diffusion as Diffusion
+    from volseg.filters.membrane import Membrane as Membrane
+    from volseg.filters.path import Path as Path
+    from volseg.filters.windows import Ball as Ball
+    from volseg.filters.windows import Box as Box
+    from volseg.filters.windows import Gaussian as Gaussian
     from volseg.model import Model as Model
 
 # Importing xarray and Dask takes a second, which the command line need not spend.
 _LAZY = {
     "api.files": "open save",
+    "api.layers": "log_likelihood smooth fuse decide",
     "api.segmenting": "fit segment",
+    "filters.adaptive": "Bilateral Structure Trilateral",
+    "filters.base": "Chain Filter",
+    "filters.membrane": "Diffusion Membrane",
+    "filters.path": "Path",
+    "filters.windows": "Ball Box Gaussian",
     "model": "Model",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}

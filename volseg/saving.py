@@ -163,6 +163,8 @@ class Saving:
                         lambda: prepare(space).job(), request, recipe.details(), resume
                     )
                 ready = prepare(scratch)
+                # A fit may have chosen the count of classes.
+                writer = dataclasses.replace(writer, computed=ready.outputs)
                 if isinstance(writer, FolderWriter) and writer.documents:
                     compose = functools.partial(cast(FolderRecipe, ready).compose, runner=runner)
                     writer = dataclasses.replace(writer, compose=compose)

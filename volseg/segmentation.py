@@ -1,4 +1,4 @@
-"""Segmentation as a recipe: inputs and a model, or what to fit, from which jobs are made."""
+"""Segmentation as a recipe: inputs and what to fit, from which a model and jobs are made."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,104 +6,169 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks.job import Job, Output
+from volseg.blocks.job import BlockFunction, Job, Output
 from volseg.blocks.runner import Runner
 from volseg.blocks.sample import any_inside
 from volseg.errors import InputError
-from volseg.filters.sweeps import RING_BYTES, Posterior, Sweeps, Taps, axis_reach, ring_bytes
-from volseg.fitting import SAMPLE_BYTES, Fitting, empty_mask, fit_model
+from volseg.filters.base import Voxel
+from volseg.filters.sweeps import RING_BYTES, Posterior, Sweeps, ring_bytes
+from volseg.fitting.fit import fit_model
+from volseg.fitting.rounds import FIRST_COUNT
+from volseg.fitting.sampling import SAMPLE_BYTES, empty_mask
+from volseg.fitting.settings import Fitting
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
+from volseg.io.selection import Selection
+from volseg.layers.methods import reach_of
+from volseg.layers.stages import Layered
 from volseg.model import Model
 
 OUTPUTS = ("label", "probability", "confidence")
+LAYER_COPIES = 8  # of a block's layers, that a filter and its method hold at once
+
+
+def voxel_of(grid: Grid, slices: bool = False) -> Voxel:
+    linked = [length > 1 for length in grid.shape[1:]]
+    linked[0] &= not slices
+    return Voxel(tuple(map(abs, grid.step[1:])), grid.unit, tuple(linked))
+
+
+def label_grid(grid: Grid) -> Grid:
+    return dataclasses.replace(grid, dims=grid.dims_with(False), channel_names=())
+
+
+def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
+    """The priors are one image a class, or one image with a channel or a time point for each."""
+    if priors is None:
+        return inputs
+    like = inputs.images[0].array_axes.replace("c", "")
+    for prior in priors if isinstance(priors, list | tuple) else [priors]:
+        bare = like and not hasattr(prior, "dims") and hasattr(prior, "ndim")
+        axes = ("c" * (prior.ndim - len(like)) + like) if bare else None
+        maps = Inputs.open(prior, None, Selection(axes))
+        if maps.grid.shape[0] > inputs.grid.shape[0] == 1:
+            stored = maps.images[0].array_axes or getattr(maps.images[0].source, "axes", "")
+            maps = Inputs.open(prior, None, Selection(stored.replace("t", "c")))
+        inputs = inputs.beside(maps)
+    return inputs
+
+
+def label_outputs(labels: tuple[int, ...], names: tuple[str, ...]) -> tuple[Output, ...]:
+    if not names or not set(names) <= set(OUTPUTS):
+        raise InputError(f"The outputs must be among {', '.join(OUTPUTS)}, not {names}.")
+    every = (
+        Output("label", np.min_scalar_type(max(labels)), "label", classes=labels),
+        Output("probability", np.dtype("float32"), "fraction", labels),
+        Output("confidence", np.dtype("float32"), "fraction"),
+    )
+    return tuple(output for output in every if output.name in names)
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    inputs: Inputs
-    fitting: Fitting | None = None  # None when the model was given
-    model: Model | None = None  # None until it has been fitted
+    inputs: Inputs  # whose companions, if it has any, are the priors
+    fitting: Fitting
     names: tuple[str, ...] = ("label",)
     slices: bool = False
+    fitted: Model | None = None
 
     def __post_init__(self) -> None:
-        if not self.names or not set(self.names) <= set(OUTPUTS):
-            raise InputError(f"The outputs must be among {', '.join(OUTPUTS)}, not {self.names}.")
-        channels = self.inputs.joined().source.channels
-        if self.model and self.model.channels != channels:
+        label_outputs((1,), self.names)
+        channels, given = self.inputs.joined().source.channels, self.fitting.given
+        if given and given.channels != channels:
             raise InputError(
-                f"The model is for {self.model.channels} channel(s), but {self.inputs.name} has "
+                f"The model is for {given.channels} channel(s), but {self.inputs.name} has "
                 f"{channels}. Pick the matching ones with --channels, or fit a new model."
             )
+        if self._priors and self._priors != self.classes:
+            raise InputError(
+                f"There are {self._priors} prior maps for {self.classes} classes. Give one a class."
+            )
+        self.fitting.wanted.halo(self.voxel)
+
+    @property
+    def model(self) -> Model | None:
+        return self.fitted or self.fitting.ready
 
     @property
     def grid(self) -> Grid:
-        grid = self.inputs.grid
-        return dataclasses.replace(grid, dims=grid.dims_with(False), channel_names=())
+        return label_grid(self.inputs.grid)
 
     @property
-    def reach(self) -> Taps:
-        return axis_reach(self.grid.shape[1:], self.grid.step[1:], self.slices)
+    def voxel(self) -> Voxel:
+        return voxel_of(self.inputs.grid, self.slices)
+
+    @property
+    def _priors(self) -> int:
+        return sum(other.joined().source.channels for other in self.inputs.others)
 
     @property
     def classes(self) -> int:
-        chosen = self.model or self.fitting
-        assert chosen is not None
-        return chosen.classes
+        """Until a fit has chosen the count, the least that it can be."""
+        chosen = self.model or self.fitting.classes
+        if chosen == "auto":
+            return max(self._priors, 2)
+        return chosen.classes if isinstance(chosen, Model) else int(chosen)
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        labels = tuple(range(1, self.classes + 1))
-        every = (
-            Output("label", np.dtype("uint8"), "label", classes=labels),
-            Output("probability", np.dtype("float32"), "fraction", labels),
-            Output("confidence", np.dtype("float32"), "fraction"),
-        )
-        return tuple(output for output in every if output.name in self.names)
+        return label_outputs(tuple(range(1, self.classes + 1)), self.names)
 
     def settings(self) -> dict[str, Any]:
-        if self.fitting:
-            return {**dataclasses.asdict(self.fitting), "slices": self.slices}
-        return {"model": digest(self.details()), "slices": self.slices}
+        given = self.fitting.given
+        named = {"model": digest(given.to_dict())} if given else {}
+        return {**self.fitting.to_dict(), **named, "slices": self.slices}
 
     def details(self) -> dict[str, Any]:
         assert self.model is not None
         return {"model": self.model.to_dict()}
 
     def resumed(self, record: dict[str, Any]) -> "Segmentation":
-        return dataclasses.replace(self, model=Model.from_dict(record["model"]))
+        model, wanted = Model.from_dict(record["model"]), self.fitting.wanted
+        if not wanted.storable:
+            method = dataclasses.replace(model.method, filter=wanted.filter)
+            model = dataclasses.replace(model, method=method)
+        return dataclasses.replace(self, fitted=model)
 
     def prepared(self, inputs: Inputs, runner: Runner) -> "Segmentation":
         """The recipe on staged inputs, with its model fitted."""
         model = self.model
         if model is None:
-            assert self.fitting is not None
-            model = fit_model(inputs, self.fitting, self.reach, runner)
-        elif inputs.mask is not None and not any_inside(inputs.sources()[1], runner):
+            model = fit_model(inputs, self.fitting, self.voxel, runner)
+        elif inputs.mask is not None and not any_inside(inputs.sources()[-1], runner):
             raise empty_mask(inputs)
-        return dataclasses.replace(self, inputs=inputs, model=model)
+        return dataclasses.replace(self, inputs=inputs, fitted=model)
 
     def job(self) -> Job:
         """Before the model is fitted, the job serves only to plan with."""
-        sources, model = self.inputs.sources(), self.model
-        sweeps = model.sweeps if model else Sweeps()
-        names = tuple(output.name for output in self.outputs)
-        rings = ring_bytes(self.classes, sources[0].channels, sweeps.count)
+        model, voxel, count = self.model, self.voxel, self.classes
+        sources = self.inputs.with_priors(model.field if model else None)
+        names, priors = tuple(output.name for output in self.outputs), bool(self._priors)
+        method = model.method if model else self.fitting.wanted.with_default_filter(voxel)
+        function: BlockFunction = _unfitted
+        if method.name == "auto":
+            usual = FIRST_COUNT if self.fitting.sweeps is None else self.fitting.sweeps
+            sweeps = (model and model.sweeps) or Sweeps(usual, window=reach_of(voxel))
+            sweeps = sweeps.along(np.ceil(reach_of(voxel)).tolist())
+            halo, passes = sweeps.halo, sweeps.count
+            function = Posterior(model.mixture, sweeps, names, priors) if model else function
+            # A piece's outputs may be copied once, and confidence needs the probabilities.
+            per_voxel = 1 + 4 * count * (names != ("label",)) * (1 + ("probability" not in names))
+        else:
+            halo, passes = method.halo(voxel), method.sweeps
+            function = Layered(model, voxel, names, priors) if model else function
+            per_voxel = 4 * (LAYER_COPIES * count + 3 * sources[0].channels + 12)
         return Job(
             "segment",
             sources,
-            Posterior(model.start, model.mixture, sweeps, self.reach, names)
-            if model
-            else _unfitted,
+            function,
             self.outputs,
-            halo=(0, *sweeps.halo(self.reach)),
+            halo=(0, *halo),
             masked=len(sources) > 1,
             preparing=0 if model else SAMPLE_BYTES,
-            workspace=2 * max(RING_BYTES, rings * 64 * 128),
-            # A piece's outputs may be copied once, and confidence needs the probabilities.
-            workspace_per_voxel=1
-            + 4 * self.classes * (names != ("label",)) * (1 + ("probability" not in names)),
+            workspace=2
+            * max(RING_BYTES, ring_bytes(count, sources[0].channels, passes) * 64 * 128),
+            workspace_per_voxel=per_voxel,
         )
 
 

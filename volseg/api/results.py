@@ -30,6 +30,9 @@ def prepared(
         open_runner(workers, memory, progress) as runner,
         Scratch(folder_or_none(scratch)) as space,
     ):
+        planned = dataclasses.replace(recipe, inputs=inputs.as_if_staged(runner)).job()  # type: ignore[type-var]
+        needed = max(planned.preparing * runner.local, inputs.staging_memory(runner))
+        runner.slots_for(needed, "prepare the job")
         ready = recipe.prepared(inputs.staged(runner, space), runner)
     if isinstance(inputs.mask, str):
         inputs = dataclasses.replace(inputs, mask=ready.inputs.mask)
@@ -41,7 +44,7 @@ def folder_or_none(location: Location | None) -> Path | None:
 
 
 def lazy_dataset(
-    recipe: Recipe, image: Any, block: Block = None, respaced: bool = False
+    recipe: Recipe, image: Any, block: Block = None, respaced: bool = False, layers: bool = False
 ) -> xr.Dataset:
     """A recipe's lazy outputs, with the axis order, names and coordinates of the user's array."""
     image = image[0] if isinstance(image, list | tuple) else image
@@ -52,13 +55,12 @@ def lazy_dataset(
         dims = "".join(dim for dim in order if dim in grid.dims)
         if output.channels is not None:
             dims = dims[:1] + "c" + dims[1:] if dims[0] == "t" else "c" + dims
-            if output.kind == "image" and "c" in order:
+            if output.kind == "image" and "c" in order and not layers:
                 dims = order.replace("1", "")
         array = arrays.labelled(data[output.name], grid, dims, output.channels or ())
         if isinstance(image, xr.DataArray):
-            theirs = {
-                dim: name for dim, name in zip(order, image.dims, strict=True) if dim in grid.dims
-            }
+            pairs = zip(order.replace("c", ""), _without_channels(image, order), strict=True)
+            theirs = {dim: name for dim, name in pairs if dim in grid.dims}
             array = array.rename({dim: name for dim, name in theirs.items() if dim != name})
             own = [name for name in theirs.values() if name in image.coords and not respaced]
             array = array.assign_coords({name: image.coords[name].variable for name in own})
@@ -67,3 +69,10 @@ def lazy_dataset(
         )
         variables[output.name] = array
     return xr.Dataset(variables)
+
+
+def _without_channels(image: xr.DataArray, order: str) -> list[Any]:
+    """The array's dims but for c. Layers have one even when the image that they are of has none."""
+    if "c" in image.dims and (image.ndim != len(order) or "c" in order):
+        return [name for name in image.dims if name != "c"]
+    return [name for dim, name in zip(order, image.dims, strict=True) if dim != "c"]

@@ -7,30 +7,29 @@ import xarray as xr
 
 from volseg.api.results import lazy_dataset, prepared
 from volseg.errors import InputError
-from volseg.fitting import Fitting
+from volseg.fitting.settings import Fitting
 from volseg.io.formats import Location
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection, Spacing
 from volseg.io.writer import Block
 from volseg.model import Model
-from volseg.segmentation import Segmentation
+from volseg.segmentation import Segmentation, beside_priors
 
 
 def fit(
     image: Any,
-    classes: int,
+    classes: int | Literal["auto"] | Model,
     *,
     mask: Any = None,
-    covariance: Literal["tied", "free"] = "tied",
-    every_voxel: bool = False,
+    priors: Any = None,
     slices: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
-    seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
     scratch: Location | None = None,
+    **settings: Any,
 ) -> Model:
     """Fit one model to a whole image.
 
@@ -39,20 +38,16 @@ def fit(
     image : array, path, or a list of them
         A NumPy, Dask, Zarr or xarray array. Several are the channels of one image. A bare array's
         axes are the last of (t, c, z, y, x), but 8-bit RGB or RGBA pictures are (y, x, c).
-    classes : int
-        From 2 to 255.
+    classes : int, "auto" or Model
+        From 2 to 255. A model's classes are kept, and the rest is fitted to this image.
     mask : array, path or "cylinder", optional
         Above 0 where the image counts. It may be one outline for every slice, or a coarser grid.
-    covariance : {"tied", "free"}
-        Whether the classes share one noise covariance.
-    every_voxel : bool
-        Go on from the sample's fit with EM over every voxel, at one pass a step.
+    priors : array, path, or a list of them, optional
+        One probability map a class, on the image's grid. The labels then follow their order.
     slices : bool
         Treat the slices as independent 2-D images that share the model.
     axes, spacing : optional
         As for `open`.
-    seed : int
-        Chooses the sample. One seed gives one model, whatever the blocks or workers.
     memory : int or str, optional
         A budget such as ``"2GB"``: for the whole run, or for each worker of a cluster.
     workers : int, optional
@@ -61,13 +56,45 @@ def fit(
         Show progress with a time estimate.
     scratch : str or path, optional
         Where to unpack a file that has no random access.
+    **settings
+        Any of the following. What is not given is chosen from the image.
+
+    Other Parameters
+    ----------------
+    bias : bool, "multiplicative" or "radial"
+        Fit a smooth field: a gain, or a CT core's cupping. True takes the one that fits better.
+    method : {"auto", "msl", "bf-gmm", "gmm", "gmmf"}
+    filter : Filter or str
+        Of msl, bf-gmm or gmmf.
+    temperature : float
+    steps : int
+        Of bf-gmm.
+    family : {"gaussian", "student", "histogram"}
+        The classes' distribution. The last two go with the papers' methods.
+    covariance : {"tied", "free"}
+        Whether the classes share one noise covariance.
+    noise : float, or one for each channel
+        A standard deviation in the image's units.
+    blur : float, or one for each axis
+        The instrument's, as a standard deviation in voxels.
+    correlation : float, or one for each axis
+        Of the noise, between neighbours.
+    coupling : float
+    sweeps : int
+        The weight of a voxel's neighbours, and how often it is applied.
+    every_voxel : bool
+        Go on from the sample's fit with statistics of every voxel.
+    seed : int
+        Chooses the sample. One seed gives one model, whatever the blocks or workers.
 
     Returns
     -------
     Model
     """
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
-    recipe = Segmentation(inputs, Fitting(classes, covariance, every_voxel, seed), slices=slices)
+    recipe = Segmentation(
+        beside_priors(inputs, priors), Fitting(classes, **settings), slices=slices
+    )
     model = prepared(recipe, workers, memory, progress, scratch).model
     assert model is not None
     return model
@@ -77,20 +104,19 @@ def segment(
     image: Any,
     model: Model | None = None,
     *,
-    classes: int | None = None,
+    classes: int | Literal["auto"] | None = None,
     mask: Any = None,
+    priors: Any = None,
     outputs: str | Sequence[str] = "label",
-    covariance: Literal["tied", "free"] = "tied",
-    every_voxel: bool = False,
     slices: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
     block: Block = None,
-    seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
     scratch: Location | None = None,
+    **settings: Any,
 ) -> xr.Dataset:
     """Label every voxel. A model is fitted now, if none is given; the labels are lazy.
 
@@ -104,7 +130,7 @@ def segment(
         Any of ``"label"``, ``"probability"`` and ``"confidence"``.
     block : int or tuple of int, optional
         The shape along (z, y, x) of the pieces to compute. It never changes the result.
-    classes, mask, covariance, every_voxel, slices, axes, spacing, seed
+    classes, mask, priors, slices, axes, spacing, **settings
         As for `fit`.
     memory, workers, progress, scratch
         As for `fit`, and used only while fitting.
@@ -129,10 +155,10 @@ def segment(
     if (model is None) == (classes is None) or not isinstance(model, Model | None):
         raise InputError("Give either a model from volseg.fit, or a number such as classes=3.")
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
-    fitting = None if classes is None else Fitting(classes, covariance, every_voxel, seed)
+    fitting = Fitting(model or classes, **settings)  # type: ignore[arg-type]
     names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
-    recipe = Segmentation(inputs, fitting, model, names, slices)
-    if model is None or isinstance(inputs.mask, str):
+    recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)
+    if recipe.model is None or isinstance(inputs.mask, str):
         recipe = prepared(recipe, workers, memory, progress, scratch)
     assert recipe.model is not None
     result = lazy_dataset(recipe, image, block, spacing is not None)

@@ -112,7 +112,7 @@ def draw(
     weights: Sequence[float],
     where: Survey | None = None,
 ) -> list[Tile]:
-    """Tiles of an image, and of its mask if there is one. A small image is taken whole.
+    """Tiles of an image, and of its mask if there is one. A small image is covered whole.
 
     `weights` gives the relative length of a voxel along (z, y, x), or 0 for an axis along which
     neighbours tell nothing.
@@ -122,12 +122,14 @@ def draw(
     if bounds is None:
         return []
     extent, wanted = regions.extent(bounds), SAMPLE_VALUES // min(image.channels, 16)
-    if regions.size(bounds) <= wanted:
+    if math.prod(extent[1:]) <= 4 * TILE_VOXELS:
         step = (1, *extent[1:])
     else:
-        step = regions.grow((1,) * 4, extent, TILE_VOXELS, (0, *weights))
+        step = regions.grow((1,) * 4, extent, TILE_VOXELS / (1 if weights[0] else 2), (0, *weights))
     order = _spread(bounds, step, seed, where)
     batch = max(wanted // math.prod(regions.clip(step, extent)), 1)
+    if regions.size(bounds) <= wanted:
+        batch = math.prod(regions.counts(extent, step))
     tiles: list[Tile] = []
     voxels = 0
     for _ in range(MAX_ROUNDS):
@@ -159,6 +161,8 @@ def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Ite
     def indices() -> Iterator[list[int]]:
         points = (point + np.arange(min(4 * total, 2**14))[:, None] * stride) % 1
         yield from (points * counts).astype(int).tolist()
+        if total <= 2**14:
+            yield from map(list, np.ndindex(*counts))
         if where is None:
             return
         # What is left of a sparse mask is found faster from the cells that it occupies.

@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from volseg.cli import convert, demo, fit, info, segment
+from volseg.cli import convert, decide, demo, fit, info, segment
 from volseg.errors import InputError, InputWarning
 from volseg.version import __version__
 
@@ -20,7 +20,14 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-_COMMANDS: tuple[Any, ...] = (segment.segment, fit.fit, convert.convert, info.info, demo.demo)
+_COMMANDS: tuple[Any, ...] = (
+    segment.segment,
+    fit.fit,
+    decide.decide,
+    convert.convert,
+    info.info,
+    demo.demo,
+)
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 

@@ -48,7 +48,7 @@ def demo(
         ):
             return
     running.say(f"$ volseg segment {scan} -o {labels} --classes 3")
-    segment([str(scan)], output=str(labels), classes=3, running=running)
+    segment([str(scan)], output=str(labels), classes="3", running=running)
     source = Inputs.open(labels).images[0].source
     found = source.read(tuple(slice(0, length) for length in source.shape))[0, 0]
     cuts = np.convolve([image[truth == label].mean() for label in (1, 2, 3)], [0.5, 0.5], "valid")

@@ -12,7 +12,7 @@ def fit(
     /,
     *,
     output: options.OutputPath,
-    classes: int,
+    classes: str,
     modelling: options.Modelling = options.MODELLING,
     reading: options.Reading = options.READING,
     running: options.Running = options.RUNNING,
@@ -26,19 +26,22 @@ def fit(
     output
         The JSON file to write.
     classes
-        How many classes to fit.
+        How many classes to fit, or auto.
     """
     from volseg.cli import jobs, tables
+    from volseg.fitting.sampling import SAMPLE_BYTES
     from volseg.io.inputs import Inputs
     from volseg.io.scratch import Scratch
-    from volseg.segmentation import Segmentation
+    from volseg.segmentation import Segmentation, beside_priors
     from volseg.units import format_bytes
 
     fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
     inputs = Inputs.open(images, modelling.mask, reading.selection(folder))
+    inputs = beside_priors(inputs, modelling.priors)
     jobs.check_model_path(output, inputs.paths, running.overwrite)
     jobs.introduce(inputs, running)
     with running.runner() as runner, Scratch(folder) as scratch:
+        runner.slots_for(max(SAMPLE_BYTES * runner.local, inputs.staging_memory(runner)), "fit")
         if running.dry_run:
             print(f"Scratch  up to {format_bytes(inputs.scratch_bytes(runner))} in {folder}")
             return
@@ -46,4 +49,5 @@ def fit(
         model = recipe.prepared(inputs.staged(runner, scratch), runner).model
     assert model is not None
     jobs.write_text(output, model.to_json())
-    running.say(f"Wrote {output}\n{tables.model_table(model)}")
+    running.say(f"Wrote {output}\n{tables.settings_table(model, inputs.grid)}\n")
+    running.say(tables.model_table(model))

@@ -80,7 +80,7 @@ def info(
             )
         )
     print(tables.aligned(rows, left=2), *notes, sep="\n")
-    if record and record.get("classes") and {"counts", "model"} <= set(record):
+    if record and record.get("classes") and "counts" in record:
         whole = Grid.from_dict(record["grid"])
         if whole.shape != grid.shape:
             print("Of the whole result, at full resolution:")

@@ -7,13 +7,27 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
 
+from volseg.errors import InputError
+
 if TYPE_CHECKING:
     from volseg.blocks.runner import Runner
-    from volseg.fitting import Fitting
+    from volseg.fitting.settings import Fitting
     from volseg.io.destination import Storage
     from volseg.io.selection import Selection
+    from volseg.model import Model
 
 OutputPath = Annotated[str, Parameter(name=["--output", "-o"])]
+
+
+def numbers(text: str | None, option: str) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(float, text.replace(",", " ").split() or [""]))
+    except ValueError:
+        raise InputError(f"{option} takes numbers such as 0.5 or 0.7,0.3, not {text!r}.") from None
+
+
+def output_names(probabilities: bool, confidence: bool) -> tuple[str, ...]:
+    return ("label", *["probability"] * probabilities, *["confidence"] * confidence)
 
 
 @Parameter(name="*", group=Group("Reading", sort_key=2))
@@ -45,17 +59,49 @@ class Reading:
 class Modelling:
     mask: str | None = None
     "An image that is above 0 where to segment, one outline for every slice, or the word cylinder."
-    covariance: Literal["tied", "free"] = "tied"
-    "Whether the classes share one noise covariance."
-    every_voxel: bool = False
-    "Fit on every voxel, not on a sample. Each step of EM is then a pass over the image."
     slices: bool = False
     "Treat the slices as independent 2-D images that share one model."
+    bias: Annotated[
+        list[Literal["multiplicative", "radial"]] | None, Parameter(consume_multiple=(0, 1))
+    ] = None
+    "Fit a smooth field: a gain, or a CT core's cupping. Alone, it takes the one that fits better."
+    priors: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    "One probability map a class, on the image's grid. The labels follow their order."
+    method: Literal["auto", "msl", "bf-gmm", "gmm", "gmmf"] | None = None
+    "auto, the default, tunes itself. The others are the papers'."
+    filter: str | None = None
+    "For msl, bf-gmm or gmmf: such as gaussian:1.5, gaussian:2mm or membrane:20."
+    temperature: float | None = None
+    "Of bf-gmm. The paper's is 1, and the default 0.05."
+    steps: int | None = None
+    "How often bf-gmm filters."
+    family: Literal["gaussian", "student", "histogram"] | None = None
+    "The classes' distribution. The last two go with the papers' methods."
+    covariance: Literal["auto", "tied", "free"] | None = None
+    "Whether the classes share one noise covariance."
+    noise: str | None = None
+    "A standard deviation in the image's units, or one for each channel."
+    blur: str | None = None
+    "The instrument's, as a standard deviation in voxels, such as 0.6 or 1.5,0.6,0.6."
+    correlation: str | None = None
+    "Of the noise between neighbours, from 0 to 0.95."
+    coupling: float | None = None
+    "The weight of a voxel's neighbours."
+    sweeps: int | None = None
+    "How often the posterior is filtered."
+    every_voxel: bool = False
+    "Go on from the sample's fit with statistics of every voxel."
 
-    def fitting(self, classes: int, seed: int) -> "Fitting":
-        from volseg.fitting import Fitting
+    def fitting(self, classes: "str | int | Model", seed: int) -> "Fitting":
+        from volseg.fitting.settings import Fitting
 
-        return Fitting(classes, self.covariance, self.every_voxel, seed)
+        settings = {k: v for k, v in vars(self).items() if k not in ("mask", "slices", "priors")}
+        for name in ("noise", "blur", "correlation"):
+            settings[name] = numbers(settings[name], f"--{name}")
+        settings["bias"] = None if self.bias is None else next(iter(self.bias), "auto")
+        if isinstance(classes, str):
+            classes = int(classes) if classes.strip().isdecimal() else classes.strip().lower()
+        return Fitting(classes, **settings, seed=seed)  # type: ignore[arg-type]
 
 
 @Parameter(name="*", group=Group("Zarr output", sort_key=3))

@@ -14,7 +14,7 @@ def segment(
     /,
     *,
     output: options.OutputPath,
-    classes: int | None = None,
+    classes: str | None = None,
     model: str | None = None,
     probabilities: bool = False,
     confidence: bool = False,
@@ -35,7 +35,7 @@ def segment(
     output
         Ends in .zarr, .nii, .nii.gz, .tif or .png. With --each, a folder.
     classes
-        How many classes to fit.
+        How many classes to fit, or auto.
     model
         A saved model, or an earlier result, to use in place of fitting.
     probabilities
@@ -63,15 +63,15 @@ def segment(
     from volseg.io.inputs import Inputs
     from volseg.model import Model
     from volseg.saving import Saving
-    from volseg.segmentation import Segmentation
+    from volseg.segmentation import Segmentation, beside_priors
 
-    fitting = None if classes is None else modelling.fitting(classes, running.seed)
-    given = None if model is None else jobs.read_model(model)
-    names = ("label", *["probability"] * probabilities, *["confidence"] * confidence)
+    fitting = modelling.fitting(jobs.read_model(model) if model else classes or "", running.seed)
+    names = options.output_names(probabilities, confidence)
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
         inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))
-        recipe = Segmentation(inputs, fitting, given, names, modelling.slices)
+        priors = [cohort.companion(paths[0], prior) for prior in modelling.priors or ()]
+        recipe = Segmentation(beside_priors(inputs, priors), fitting, names, modelling.slices)
         also_read = [local_path(model)] if model else []
         task = jobs.saving(recipe, target, runner, storing, running, also_read)
         jobs.introduce(inputs, running)
@@ -89,7 +89,9 @@ def segment(
             jobs.check_model_path(save_model, taken, running.overwrite)
         record = jobs.carry_out(task, running)
     if record:
+        fitted = Model.from_dict(record["model"])
         if save_model:
-            jobs.write_text(save_model, Model.from_dict(record["model"]).to_json())
+            jobs.write_text(save_model, fitted.to_json())
+        running.say(tables.settings_table(fitted, task.recipe.grid) + "\n")
         running.say(tables.volume_table(record, task.recipe.grid))
     return 0

@@ -32,20 +32,20 @@ BLUR, START, WINDOW = 0, 1, 2
 
 
 class Terms(NamedTuple):
-    """A model in the kernel's units. A leading axis of 2 is the start, then the sweeps."""
+    """A model in the kernel's units. S counts the start and then each sweep."""
 
     origin: np.ndarray  # (C,) subtracted from the values
     limits: np.ndarray  # (2, C) values are clamped to these after that
     whiten: np.ndarray  # (C, C) lower triangle
     offset: np.ndarray  # (C,) subtracted after whitening
     taps: np.ndarray  # (3, 3) each filter's side tap along z, y and x
-    means: np.ndarray  # (K, C)
-    constant: np.ndarray  # (2, K)
-    linear: np.ndarray  # (2, K, C)
-    quadratic: np.ndarray  # (2, K, C, C) lower triangle
+    means: np.ndarray  # (K, C) times the feedback
+    constant: np.ndarray  # (S, K)
+    linear: np.ndarray  # (S, K, C)
+    quadratic: np.ndarray  # (S, K, C, C) lower triangle
+    coupling: np.ndarray  # (S,)
     curved: bool  # whether `quadratic` differs between classes
-    centre: np.float32  # the window's centre weight
-    coupling: np.float32
+    own: np.float32  # the weight of a voxel's own posterior, as against the window's
 
 
 class Rings(NamedTuple):
@@ -100,17 +100,17 @@ def _smoothed(row: Any, layer: int, x: int, tap: Any) -> Any:
 
 
 @helper
-def _softmax(terms: Any, which: int, classes: int, channels: int, scratch: Any) -> Any:
+def _softmax(terms: Any, stage: int, classes: int, channels: int, scratch: Any) -> Any:
     """Add the data term to the energies and exponentiate them; return one over their sum."""
     top = splat(-np.inf)
     for k in range(classes):
-        energy = load(scratch, (k * LANES,)) + terms.constant[which, k]
+        energy = load(scratch, (k * LANES,)) + terms.constant[stage, k]
         for c in range(channels):
-            slope = splat(terms.linear[which, k, c])
+            slope = splat(terms.linear[stage, k, c])
             if terms.curved:
                 for d in range(c + 1):
                     other = load(scratch, ((classes + d) * LANES,))
-                    slope = slope + other * terms.quadratic[which, k, c, d]
+                    slope = slope + other * terms.quadratic[stage, k, c, d]
             energy = energy + slope * load(scratch, ((classes + c) * LANES,))
         store(scratch, (k * LANES,), energy)
         top = maximum(top, energy)
@@ -148,7 +148,7 @@ def _whiten_plane(
 @helper
 def _slots(z: int, depth: int, tap: Any, size: int, base: int) -> Any:
     """Where a ring holds plane z and its neighbours."""
-    reach = 1 if tap > 0 else 0
+    reach = 1 if tap != 0 else 0
     before, after = max(z - reach, 0), min(z + reach, depth - 1)
     return base + before % size, base + z % size, base + after % size
 
@@ -176,7 +176,7 @@ def advance(
     blurred, posterior, row, scratch = rings.blurred, rings.posterior, rings.row, rings.scratch
     height, width = blurred.shape[2:]
     last = len(blurred) - 2  # stage 0 blurs, stage 1 starts, the others sweep
-    lag = 1 if terms.taps[WINDOW, 0] > 0 else 0
+    lag = 1 if np.abs(terms.taps[:, 0]).max() > 0 else 0
     span = 3 if lag else 1
     history = len(blurred) if lag else 1
     for step in range(steps[0], steps[1]):
@@ -188,7 +188,7 @@ def advance(
                 continue
             which = min(stage, WINDOW)
             taps = (terms.taps[which, 0], terms.taps[which, 1])
-            tap = terms.taps[which, 2]
+            tap, coupling = terms.taps[which, 2], terms.coupling[stage - 1]
             if stage == BLUR:
                 ring, layers, planes = rings.values, bands, _slots(z, depth, lag, span, 0)
             elif stage == START:
@@ -220,14 +220,14 @@ def advance(
                         rest = splat(1)
                         for k in range(1, count):
                             near = _smoothed(row, k - 1, x, tap)
-                            others = near - load(posterior, (planes[1], k - 1, y, x)) * terms.centre
+                            others = near - load(posterior, (planes[1], k - 1, y, x)) * terms.own
                             for c in range(bands):
                                 at = ((count + c) * LANES,)
                                 store(scratch, at, load(scratch, at) - others * terms.means[k, c])
-                            store(scratch, (k * LANES,), near * terms.coupling)
+                            store(scratch, (k * LANES,), near * coupling)
                             rest = rest - near
-                        store(scratch, (0,), rest * terms.coupling)
-                    scale = _softmax(terms, which - 1, count, bands, scratch)
+                        store(scratch, (0,), rest * coupling)
+                    scale = _softmax(terms, stage - 1, count, bands, scratch)
                     if stage < last:
                         for k in range(1, count):
                             share = load(scratch, (k * LANES,)) * scale

@@ -1,16 +1,17 @@
 """The default method on one block: an MSL start, then sweeps that filter the posterior.
 
-With the instrument's blur h, a window F that stands in for ``h * h``, its centre weight s, and the
-expected image ``m = Σ mean_k q_k``, each sweep is::
+P is a 3-tap filter that matches the instrument's blur and undoes the noise's correlation, F is the
+neighbourhood, and ``m = Σ mean_k q_k`` is the expected image. Each sweep is::
 
-    signal = (h * x - F m) / s + m
-    gap_k = signal - mean_k
-    q_k ← softmax_k(coupling F q_k - s gap_kᵀ Σ_k⁻¹ gap_k / 2 - log|Σ_k| / 2)
+    signal = m + (P x - m - feedback (F m - m)) / centre
+    q_k ← softmax_k(coupling F q_k + gain centre log N(signal; mean_k, Σ_k) + bias_k)
 
-The signal is the voxel's value with its neighbours' share of the blur taken out.
+The signal is the voxel's value with its neighbours' share of the blur taken out. The start is the
+data term alone, on a little more blur. `volseg.fitting.tuning` chooses the settings.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,37 +25,60 @@ from volseg.models.gaussian import Mixture
 
 Taps = tuple[float, ...]  # the side tap of a 3-tap filter, along z, y and x
 
-START_TAP = 0.1
 MIN_REACH = 0.02  # along a coarser axis than this allows, neighbours are ignored
 OUTLIER_WIDTHS = 4  # a value further than this from every class counts as this far
 RING_BYTES = 2**22  # keeps the rolling planes in the processor's cache
 SLAB_PLANES = 4
 MAX_UNROLLED = 4
+MAX_COUNT = 100
+NO_TAPS = (0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
 class Sweeps:
-    """The method's settings. Taps are those of the finest axis."""
+    """The method's settings. At their defaults, each voxel is classed by its own value alone."""
 
-    blur: float = 0.2  # the side tap of the instrument's blur, h
-    window: float = 0.3  # the side tap of the neighbourhood, F
-    coupling: float = 4.5
-    count: int = 5
+    count: int = 0
+    coupling: float = 0.0
+    match: Taps = NO_TAPS  # P
+    start: Taps = NO_TAPS  # the start's further blur
+    window: Taps = NO_TAPS  # F
+    feedback: float = 1.0
+    centre: float = 1.0  # the voxel's share of its own signal
+    start_gain: float = 1.0
+    gain: float = 1.0
+    gain_growth: float = 1.0  # from the first sweep to the last
+    coupling_growth: float = 1.0
+    sharpness: float = 1.0  # of the last sweep, which calibrates the probabilities
+    start_rarity: float = 0.0  # the weight of log(share) in the start's bias
+    rarity: float = 0.0  # and in each sweep's
+    spread: float = 1.0  # the weight of log|Σ|, as against that of the squared distance
+
+    def __post_init__(self) -> None:
+        for name in ("match", "start", "window"):
+            object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
 
     def check(self) -> None:
+        if not (isinstance(self.count, int) and 0 <= self.count <= MAX_COUNT):
+            raise ValueError(f"its count of sweeps is not from 0 to {MAX_COUNT}")
+        finite = np.isfinite(np.hstack(dataclasses.astuple(self))).all()
+        positive = min(self.centre, self.feedback, self.gain_growth, self.coupling_growth) > 0
         if not (
-            0 <= self.blur <= 1 / 3 and 0 < self.window <= 1 / 3 and 0 < self.coupling < math.inf
+            finite and positive and self.taps().shape == (3, 3) and abs(self.taps()).max() <= 1
         ):
-            raise ValueError("its blur, window or coupling is out of range")
-        if not (isinstance(self.count, int) and 0 <= self.count <= 100):
-            raise ValueError("its count of sweeps is not from 0 to 100")
+            raise ValueError("a setting of its sweeps is out of range")
 
-    def taps(self, reach: Taps) -> np.ndarray:
-        """The blur's, the start's and the window's taps, each along z, y and x."""
-        return np.outer([self.blur, START_TAP, self.window], reach).astype(np.float32)
+    def taps(self) -> np.ndarray:
+        return np.array([self.match, self.start, self.window], np.float32)
 
-    def halo(self, reach: Taps) -> tuple[int, ...]:
-        return tuple(self.count + 2 if share else 0 for share in reach)
+    def along(self, linked: Sequence[bool]) -> "Sweeps":
+        """The settings for an image that has neighbours along only these axes."""
+        match, start, window = np.array([self.match, self.start, self.window]) * linked
+        return dataclasses.replace(self, match=match, start=start, window=window)
+
+    @property
+    def halo(self) -> tuple[int, ...]:
+        return tuple((self.count + 2) * bool(used) for used in abs(self.taps()).sum(0))
 
 
 def axis_reach(shape: Sequence[int], step: Sequence[float], slices: bool) -> Taps:
@@ -81,7 +105,7 @@ def _aligned(*shape: int) -> np.ndarray:
     return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
-def blur(layers: np.ndarray, *taps: np.ndarray) -> np.ndarray:
+def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
     """Apply 3-tap filters in turn to layers (n, z, y, x). NaN stays, and is no one's neighbour."""
     from volseg.filters import sweep_kernel
     from volseg.jit import LANES
@@ -92,7 +116,7 @@ def blur(layers: np.ndarray, *taps: np.ndarray) -> np.ndarray:
     source[..., :width] = layers.swapaxes(0, 1)
     rows, row = _aligned(3, count, padded), _aligned(count, padded + 2 * LANES)
     for each in taps:
-        sweep_kernel.blur(source, each, rows, row, target)
+        sweep_kernel.blur(source, np.asarray(each, np.float32), rows, row, target)
         source, target = target, source
     return source[..., :width].swapaxes(0, 1)
 
@@ -101,18 +125,17 @@ def blur(layers: np.ndarray, *taps: np.ndarray) -> np.ndarray:
 class Posterior:
     """The block function of a fitted model. See `volseg.blocks.job.BlockFunction`."""
 
-    start: Mixture
     classes: Mixture
     sweeps: Sweeps
-    reach: Taps
     outputs: tuple[str, ...]
+    priors: bool = False  # whether the image's last K channels are the logarithms of priors
 
     def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
         count, shape = len(self.classes.weights), regions.extent(keep)
         labels = np.empty(shape, np.uint8)
         soft = self.outputs != ("label",)
         probability = np.empty((count if soft else 0, *shape), np.float32)
-        terms, halo = self._terms(), self.sweeps.halo(self.reach)
+        terms, halo = self._terms, self.sweeps.halo
         for piece in regions.cells(keep, self._piece(shape), regions.corner(keep)):
             wide, place = (
                 regions.widen(piece, halo, blocks[0].shape[1:]),
@@ -129,7 +152,7 @@ class Posterior:
 
     def _piece(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The whole depth of equal parts of the plane, as large as keeps the rings in cache."""
-        count, channels = self.classes.means.shape
+        count, channels = self._terms.means.shape
         area = max(RING_BYTES / ring_bytes(count, channels, self.sweeps.count), 64 * 128)
         columns = math.ceil(shape[2] / math.ceil(shape[2] / min(2 * math.sqrt(area), 1024)))
         rows = math.ceil(shape[1] / math.ceil(shape[1] * columns / area))
@@ -159,19 +182,23 @@ class Posterior:
             scratch=_aligned((count + channels) * LANES),
             final=_aligned(count + 1, padded),
         )
-        slab = _aligned(channels, SLAB_PLANES, height, padded)
+        at_once = min(max(SLAB_PLANES, 2**16 // (height * padded)), depth + sweeps + 2)
+        slab = _aligned(channels, at_once, height, padded)
         bounds = np.array([(part.start, part.stop) for part in keep])
         sizes: Any = np.empty(count), np.empty(channels)
         if channels == 1 and count <= MAX_UNROLLED:
             sizes = (0,) * count, (0,)
         # The kernel writes to contiguous arrays, so that it is compiled once.
-        outputs = [np.require(array, requirements="C") for array in (labels, probability)]
+        outputs = [
+            array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
+            for array in (labels, probability)
+        ]
         origin = terms.origin
         if not (exact := np.can_cast(image.dtype, np.float32)):
             terms = terms._replace(origin=np.zeros_like(origin))
-        steps = keep[0].stop + self.sweeps.halo(self.reach)[0]
-        for first in range(0, steps, SLAB_PLANES):
-            planes = image[:, first : first + SLAB_PLANES]
+        steps = keep[0].stop + self.sweeps.halo[0]
+        for first in range(0, steps, at_once):
+            planes = image[:, first : first + at_once]
             values = slab[:, : planes.shape[1], :, :width]
             if exact:
                 values[...] = planes
@@ -181,59 +208,74 @@ class Posterior:
                         planes, origin.astype(float)[:, None, None, None], values, casting="unsafe"
                     )
             if mask:
-                np.copyto(values[0], np.nan, where=~mask[0][0, first : first + SLAB_PLANES])
-            advance(
-                slab, (first, first + SLAB_PLANES), depth, bounds, *sizes, terms, rings, *outputs
-            )
+                np.copyto(values[0], np.nan, where=~mask[0][0, first : first + at_once])
+            advance(slab, (first, first + at_once), depth, bounds, *sizes, terms, rings, *outputs)
         for array, output in zip((labels, probability), outputs, strict=True):
             if output is not array:
                 array[...] = output
 
+    @functools.cached_property
     def _terms(self) -> Any:
         """Move class 0's mean to the origin and whiten, which keeps float32 accurate."""
-        from volseg.filters.sweep_kernel import WINDOW, Terms
+        from volseg.filters.sweep_kernel import Terms
 
-        taps = self.sweeps.taps(self.reach)
-        centre = float(np.prod(1 - 2 * taps[WINDOW].astype(float)))
-        origin = self.classes.means[0].astype(np.float32)
+        sweeps, means, count = self.sweeps, self.classes.means, len(self.classes.means)
+        origin = means[0].astype(np.float32)
         whiten = np.linalg.inv(np.linalg.cholesky(self.classes.pooled))
-        # What float32 could not hold of the origin is taken off after the clamp, with `offset`.
-        offset = whiten @ (self.classes.means[0] - origin)
-        start, classes = (
-            m.mapped(whiten, -whiten @ self.classes.means[0]) for m in (self.start, self.classes)
-        )
+        white = self.classes.mapped(whiten, -whiten @ means[0])
         widths = OUTLIER_WIDTHS * np.sqrt(np.diagonal(self.classes.covariances, axis1=1, axis2=2))
-        limits = [(self.classes.means - widths).min(0), (self.classes.means + widths).max(0)]
-        uniform = dataclasses.replace(classes, weights=np.ones(len(classes.weights)))
-        polynomials = zip(_polynomial(start, 1.0), _polynomial(uniform, centre), strict=True)
-        constant, linear, quadratic = map(np.array, polynomials)
-        arrays = (
-            origin,
-            np.array(limits) - origin,
-            whiten,
-            offset,
-            taps,
-            classes.means,
-            constant,
-            linear,
-            quadratic,
-        )
+        limits = np.array([(means - widths).min(0), (means + widths).max(0)])
+        constant, linear, quadratic, coupling = _energies(white, sweeps)
+        terms = {
+            "origin": origin,
+            "limits": limits - origin,
+            "whiten": whiten,
+            # What float32 could not hold of the origin is taken off after the clamp.
+            "offset": whiten @ (means[0] - origin),
+            "means": white.means * sweeps.feedback,
+            "linear": linear,
+            "quadratic": quadratic,
+        }
+        if self.priors:
+            for name, array in terms.items():
+                channel_axes = 2 if name in ("whiten", "quadratic") else 1
+                pad = [(0, 0)] * (array.ndim - channel_axes) + [(0, count)] * channel_axes
+                terms[name] = np.pad(array, pad)
+            terms["limits"][0, -count:] = -1e3
+            terms["whiten"][-count:, -count:] = terms["linear"][:, :, -count:] = np.eye(count)
+        terms |= {"taps": sweeps.taps(), "constant": constant, "coupling": coupling}
         return Terms(
-            *(np.ascontiguousarray(array, np.float32) for array in arrays),  # type: ignore[arg-type]
-            curved=not (self.start.tied and self.classes.tied),  # type: ignore[misc]
-            centre=np.float32(centre),
-            coupling=np.float32(self.sweeps.coupling),
+            **{name: np.ascontiguousarray(array, np.float32) for name, array in terms.items()},
+            curved=not self.classes.tied,
+            own=np.float32(1 - (1 - sweeps.centre) / sweeps.feedback),
         )
 
 
-def _polynomial(mixture: Mixture, scale: float) -> tuple[np.ndarray, ...]:
-    """Each class's log joint, less class 0's, as a polynomial in ``scale × value``."""
-    precision = np.linalg.inv(mixture.covariances)
-    linear = np.einsum("kcd,kd->kc", precision, mixture.means)
-    constant = np.log(mixture.weights) - 0.5 * np.linalg.slogdet(mixture.covariances)[1]
-    constant -= 0.5 * scale * (linear * mixture.means).sum(1)
-    quadratic = -0.5 / scale * (np.tril(precision) + np.tril(precision, -1))
-    return tuple(term - term[0] for term in (constant, linear, quadratic))
+def _energies(white: Mixture, sweeps: Sweeps) -> tuple[np.ndarray, ...]:
+    """For the start and each sweep: the classes' energies, less class 0's, and the coupling.
+
+    An energy is a polynomial in ``centre × signal``.
+    """
+    along = np.linspace(-0.5, 0.5, sweeps.count) if sweeps.count > 1 else np.zeros(sweeps.count)
+    sharpness = np.ones(sweeps.count + 1)
+    sharpness[-1] = sweeps.sharpness
+    gain = sharpness * np.append(sweeps.start_gain, sweeps.gain * sweeps.gain_growth**along)
+    growth = sharpness * np.append(0, sweeps.coupling_growth**along)
+    centre = np.append(1, np.full(sweeps.count, sweeps.centre))
+    rarity = growth * sweeps.rarity
+    rarity[0] = sweeps.start_rarity
+    precision = np.linalg.inv(white.covariances)
+    linear = np.einsum("kcd,kd->kc", precision, white.means)
+    constant = np.outer(rarity, np.log(white.weights))
+    constant -= np.outer(gain * centre / 2, (linear * white.means).sum(1))
+    constant -= np.outer(gain / centre * sweeps.spread / 2, np.linalg.slogdet(white.covariances)[1])
+    quadratic = np.tril(precision) + np.tril(precision, -1)
+    terms = (
+        constant,
+        np.multiply.outer(gain, linear),
+        np.multiply.outer(-gain / centre / 2, quadratic),
+    )
+    return (*(term - term[:, :1] for term in terms), growth * sweeps.coupling)
 
 
 def ring_bytes(classes: int, channels: int, sweeps: int) -> int:

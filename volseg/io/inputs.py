@@ -13,11 +13,13 @@ from volseg.blocks.source import Channels, Source
 from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io import masks
+from volseg.io.correction import Corrected, WithPriors
 from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder, fitting_memory
 from volseg.io.formats import open_uncropped
 from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage, staging_memory
 from volseg.io.selection import Selection
 from volseg.io.volume import InFile, Volume, volume_of
+from volseg.models.field import Field
 
 CYLINDER = "cylinder"
 
@@ -38,6 +40,7 @@ class Inputs:
     uncropped: Grid | None = None
     others: tuple["Inputs", ...] = ()  # read beside the image: guides, priors, further layers
     flags: bool = False  # whether the image itself is read as a mask
+    field: Field | None = None  # the bias to undo
 
     @classmethod
     def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> "Inputs":
@@ -90,6 +93,13 @@ class Inputs:
         """On the image's grid: itself, the others' sources, and last its mask if it has one."""
         image = masks.as_mask(self.images[0]) if self.flags else self.joined()
         found = [image.source]
+        if self.field:
+            if self.field.shape != image.source.shape[1:]:
+                raise InputError(
+                    f"The model's bias field belongs to an image of another shape than "
+                    f"{self.name}. Add --bias to fit it a new one."
+                )
+            found = [Corrected(image.source, self.field)]
         for other in self.others:
             beside = (Volume(source, other.grid, other.name) for source in other.sources())
             found += [masks.place(volume, image, self.uncropped) for volume in beside]
@@ -99,6 +109,12 @@ class Inputs:
             assert isinstance(self.mask, Cylinder)
             found.append(CylinderMask(self.mask, image.grid.shape))
         return tuple(found)
+
+    def with_priors(self, field: Field | None) -> tuple[Source, ...]:
+        """The corrected image with the others, which are priors, as channels; then any mask."""
+        image, *priors = dataclasses.replace(self, field=field).sources()
+        mask = [priors.pop()] if self.mask is not None else []
+        return (WithPriors(image, *priors) if priors else image, *mask)
 
     def beside(self, other: "Inputs") -> "Inputs":
         """These inputs with more to read, whose grid is checked now."""

@@ -8,7 +8,7 @@ import numpy as np
 from volseg.models.gaussian import Mixture, Moments
 
 VARIANCE_FLOOR = 1e-6
-BINS = 512
+BINS = 192
 MAX_POINTS = 2**14  # of several channels, for which a histogram would be too large
 TRIAL_STEPS, MAX_STEPS = 25, 1000
 TOLERANCE = 1e-6  # nats a voxel
@@ -19,6 +19,13 @@ class Climb:
     mixture: Mixture
     score: float  # the mean log-likelihood
     converged: bool
+
+
+@dataclass(frozen=True)
+class Expectation:
+    posterior: np.ndarray  # (K, n)
+    squared: np.ndarray  # (n,) the distance to the nearest class
+    score: float
 
 
 def climb(
@@ -34,10 +41,13 @@ def climb(
     return Climb(mixture, score, False)
 
 
-def fit_mixture(values: np.ndarray, classes: int, tied: bool, seed: int) -> Climb:
+def fit_mixture(
+    values: np.ndarray, classes: int, tied: bool, seed: int, rough: bool = False
+) -> Climb:
     """The likeliest mixture of values (C, n) that EM reaches from any start."""
     random = np.random.default_rng(seed)
-    points, mass = _summarise(values, random)
+    points, mass = summarise(values, random, MAX_POINTS // (8 if rough else 1))
+    tolerance = TOLERANCE * (30 if len(points) > 1 else 1) * (20 if rough else 1)
 
     def expect(mixture: Mixture) -> Moments:
         return Moments.of(mixture, points, mass)
@@ -45,20 +55,45 @@ def fit_mixture(values: np.ndarray, classes: int, tied: bool, seed: int) -> Clim
     starts = _starts(points, mass, classes, random)
     trial = MAX_STEPS if len(points) == 1 else TRIAL_STEPS
     best = max(
-        (climb(start, expect, True, trial, TOLERANCE) for start in starts), key=lambda c: c.score
+        (climb(start, expect, True, trial, tolerance) for start in starts), key=lambda c: c.score
     )
-    return climb(best.mixture, expect, tied, MAX_STEPS, TOLERANCE * (1 if len(points) == 1 else 30))
+    return climb(best.mixture, expect, tied, MAX_STEPS, tolerance)
 
 
-def _summarise(values: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def posterior_under(mixture: Mixture, values: np.ndarray, priors: np.ndarray) -> Expectation:
+    """The E step in which logarithmic priors (K, n), unless K is 0, replace the classes' shares."""
+    joint, squared = mixture.log_joint(values, None)
+    if len(priors):
+        joint += priors - np.log(mixture.weights)[:, None]
+    top = joint.max(0)
+    posterior = np.exp(joint - top)
+    total = posterior.sum(0)
+    return Expectation(posterior / total, squared.min(0), float(np.mean(top + np.log(total))))
+
+
+def with_priors(values: np.ndarray, priors: np.ndarray, steps: int) -> Mixture:
+    count, channels = len(priors), len(values)
+    mixture = Mixture(np.ones(count), np.zeros((count, channels)), np.zeros((count, 1, 1)))
+    posterior = np.exp(priors)
+    for _ in range(steps):
+        mixture = Moments.weighted(mixture, values, posterior).update(mixture, True, VARIANCE_FLOOR)
+        posterior = posterior_under(mixture, values, priors).posterior
+    return mixture
+
+
+def summarise(
+    values: np.ndarray, random: np.random.Generator, most: int
+) -> tuple[np.ndarray, np.ndarray]:
     """A few points (C, m), and how many voxels each stands for."""
     if len(values) > 1:
         count = values.shape[1]
-        chosen = random.integers(count, size=MAX_POINTS) if count > MAX_POINTS else slice(None)
+        chosen = random.integers(count, size=most) if count > most else slice(None)
         points = values[:, chosen].astype(float)
         return points, np.full(points.shape[1], count / points.shape[1])
     low, high = values.min(), values.max()
-    bins = ((values[0] - low) * ((BINS - 1) / (high - low or 1))).astype(np.intp)
+    inner = np.ptp(np.quantile(values[0, :: values.size // 2**12 | 1], [0.001, 0.999]))
+    width = max(inner / BINS, (high - low) / BINS / 16) or 1
+    bins = ((values[0] - low) / np.float32(width)).astype(np.intp)
     mass, sums = np.bincount(bins), np.bincount(bins, values[0])
     return (sums[mass > 0] / mass[mass > 0])[None], mass[mass > 0].astype(float)
 

@@ -1,5 +1,6 @@
 """A mixture of Gaussians, and the mergeable statistics from which EM updates it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,24 +36,59 @@ class Mixture(ArrayValue):
     def tied(self) -> bool:
         return bool((self.covariances == self.covariances[0]).all())
 
-    def log_joint(self, values: np.ndarray) -> np.ndarray:
-        """log(weight × density), (K, n), of values (C, n)."""
-        roots = np.linalg.cholesky(self.covariances)
-        white = np.linalg.inv(roots) @ (values - self.means[:, :, None])
-        log_norm = np.log(np.diagonal(roots, axis1=1, axis2=2) * np.sqrt(2 * np.pi)).sum(1)
-        return (np.log(self.weights) - log_norm)[:, None] - 0.5 * (white * white).sum(1)
+    def log_joint(self, values: np.ndarray, degrees: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """For EM: log(weight × density) and squared distances, both (K, n), of values (C, n)."""
+        roots, channels = np.linalg.cholesky(self.covariances), len(values)
+        squared = np.square(np.linalg.inv(roots) @ (values - self.means[:, :, None])).sum(1)
+        level = np.log(self.weights) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(1)
+        if not degrees:
+            return level[:, None] - 0.5 * squared, squared
+        level += math.lgamma((degrees + channels) / 2) - math.lgamma(degrees / 2)
+        level -= channels / 2 * math.log(degrees / 2)
+        return level[:, None] - (degrees + channels) / 2 * np.log1p(squared / degrees), squared
+
+    def log_density(self, values: np.ndarray, degrees: float | None = None) -> np.ndarray:
+        """Float32 log-likelihoods (K, n), up to a constant; with `degrees`, of Student's t.
+
+        Only elementwise steps are used, so that a voxel's result never depends on its block.
+        """
+        channels, roots = len(values), np.linalg.cholesky(self.covariances)
+        working = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+        logs = np.empty((len(roots), values.shape[1]), np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for k, whiten in enumerate(np.linalg.inv(roots).astype(np.float32)):
+                gaps = (values - self.means[k, :, None].astype(working)).astype(np.float32)
+                rows = (sum(whiten[c, d] * gaps[d] for d in range(c + 1)) for c in range(channels))
+                squared = np.fmin(sum(row * row for row in rows), np.float32(1e30))
+                if degrees:
+                    squared = np.float32(degrees + channels) * np.log1p(squared / degrees)
+                logs[k] = -0.5 * squared - np.float32(np.log(roots[k].diagonal()).sum())
+        return logs
 
     def winners(self, values: np.ndarray) -> np.ndarray:
         """The likeliest class (n,) of values (C, n), worked in float32."""
-        roots = np.linalg.cholesky(self.covariances)
-        costs = 2 * (np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(1) - np.log(self.weights))
-        winners, least = np.zeros(values.shape[1], np.uint8), np.float32(np.inf)
-        for k, whiten in enumerate(np.linalg.inv(roots).astype(np.float32)):
-            white = np.dot(whiten, values - self.means[k, :, None].astype(np.float32))
-            cost = (white * white).sum(0) + np.float32(costs[k])
-            winners = np.maximum(winners, (cost < least) * np.uint8(k))
-            least = np.minimum(least, cost)
-        return winners
+        return (self.log_density(values) + np.log(self.weights, dtype="f4")[:, None]).argmax(0)
+
+    def with_pooled_noise(self) -> "Mixture":
+        return Mixture(
+            self.weights, self.means, np.broadcast_to(self.pooled, self.covariances.shape)
+        )
+
+    def neighbours(self) -> list[tuple[int, int, float]]:
+        """The pairs that join all the classes by the shortest gaps, in units of the noise."""
+        white = self.means @ np.linalg.inv(np.linalg.cholesky(self.pooled)).T
+        gaps = np.linalg.norm(white[:, None] - white, axis=2)
+        joined, pairs = [0], []
+        while len(joined) < len(gaps):
+            reach = gaps[joined]
+            reach[:, joined] = np.inf
+            at, other = divmod(int(reach.argmin()), len(gaps))
+            pairs.append((joined[at], other, float(reach[at, other])))
+            joined.append(other)
+        return pairs
+
+    def typical_gap(self) -> float:
+        return float(np.median([gap for _, _, gap in self.neighbours()]))
 
     def take(self, order: np.ndarray) -> "Mixture":
         return Mixture(self.weights[order], self.means[order], self.covariances[order])
@@ -73,17 +109,28 @@ class Moments:
     log_likelihood: float
 
     @classmethod
-    def of(cls, mixture: Mixture, values: np.ndarray, mass: Any = 1.0) -> "Moments":
+    def of(
+        cls, mixture: Mixture, values: np.ndarray, mass: Any = 1.0, degrees: float | None = None
+    ) -> "Moments":
         """The E step on values (C, n), each of which stands for `mass` voxels."""
-        joint = mixture.log_joint(values)
+        joint, squared = mixture.log_joint(values, degrees)
         top = joint.max(0)
         posterior = np.exp(joint - top)
         total = posterior.sum(0)
         posterior *= mass / total
-        gaps = values - mixture.means[:, :, None]
-        weighted = gaps * posterior[:, None]
         score = float((mass * (np.log(total) + top)).sum())
-        return cls(posterior.sum(1), weighted.sum(2), weighted @ gaps.transpose(0, 2, 1), score)
+        trust = (degrees + len(values)) / (degrees + squared) if degrees else 1
+        return cls.weighted(mixture, values, posterior, trust, score)
+
+    @classmethod
+    def weighted(
+        cls, mixture: Mixture, values: Any, posterior: Any, trust: Any = 1, score: float = 0
+    ) -> "Moments":
+        """`trust` discounts the far voxels of a class with heavy tails."""
+        gaps = values - mixture.means[:, :, None]
+        weighted = gaps * (posterior * trust)[:, None]
+        scatter = weighted @ gaps.transpose(0, 2, 1)
+        return cls(posterior.sum(1, dtype=float), weighted.sum(2), scatter, score)
 
     def merge(self, other: "Moments") -> "Moments":
         return Moments(

@@ -2,7 +2,7 @@
 
 A mixture of blurred values has means that partial volumes pull together. With the instrument's
 blur h in the design, ``x = Σ mean_k (h * [label = k]) + noise`` has no such bias. The labels are
-hard: soft ones inflate the means, and then the sweeps oscillate.
+hard, because soft ones inflate the means.
 """
 
 from dataclasses import dataclass
@@ -11,34 +11,46 @@ import numpy as np
 
 from volseg.models.gaussian import Mixture, covariances_from
 
+EDGE_VOXELS = 200  # what all of a class's voxels together count for, beside each pure one
+
 
 @dataclass(frozen=True)
 class Regression:
-    """For the voxels of each class, the sums of products of (h * labels, x - a guess of it)."""
+    """Sums of products of (h * labels, x - a guess of it): by class, at its edge and inside it."""
 
-    products: np.ndarray  # (K, K + C, K + C)
+    products: np.ndarray  # (2, K, K + C, K + C)
 
     @classmethod
     def of(
-        cls, values: np.ndarray, shares: np.ndarray, labels: np.ndarray, guess: np.ndarray
+        cls,
+        values: np.ndarray,
+        shares: np.ndarray,
+        labels: np.ndarray,
+        pure: np.ndarray,
+        guess: np.ndarray,
     ) -> "Regression":
-        """From values (C, n), blurred labels (K, n), labels (n,) and guessed means (K, C)."""
+        """From values (C, n), blurred labels (K, n), labels and flags (n,), and means (K, C)."""
+        count = len(shares)
         columns = np.concatenate([shares, values - guess.T.astype(np.float32) @ shares])
-        groups = (columns.compress(labels == k, 1).astype(float) for k in range(len(shares)))
-        return cls(np.array([group @ group.T for group in groups]))
+        kinds = labels.astype(np.uint16) + pure * np.uint16(count)
+        groups = (columns.compress(kinds == kind, 1).astype(float) for kind in range(2 * count))
+        products = np.array([group @ group.T for group in groups])
+        return cls(products.reshape(2, count, len(columns), len(columns)))
 
     def merge(self, other: "Regression") -> "Regression":
         return Regression(self.products + other.products)
 
-    def solve(self, guess: np.ndarray, tied: bool, floor: float) -> Mixture:
+    def solve(self, guess: np.ndarray, floor: float) -> Mixture:
+        """The noise comes from the pure voxels where it can, since wrong labels lie at edges."""
         classes, channels = guess.shape
-        total = self.products.sum(0)
+        total = self.products.sum((0, 1))
         # The ridge leaves a class that won no voxel at its guess.
         gram = total[:classes, :classes] + 1e-3 * np.eye(classes)
         steps = np.linalg.solve(gram, total[:classes, classes:])
         residual = np.concatenate([-steps, np.eye(channels)])
-        counts = self.products[:, :classes, :classes].sum((1, 2)) + 1e-3
-        scatter = residual.T @ self.products @ residual
-        return Mixture(
-            counts / counts.sum(), guess + steps, covariances_from(scatter, counts, tied, floor)
-        )
+        edge, pure = self.products[..., :classes, :classes].sum((2, 3)) + 1e-3
+        at_edge, in_pure = residual.T @ self.products @ residual
+        part = EDGE_VOXELS / (edge + EDGE_VOXELS)
+        scatter = in_pure + part[:, None, None] * at_edge
+        covariances = covariances_from(scatter, pure + part * edge, False, floor)
+        return Mixture((edge + pure) / (edge + pure).sum(), guess + steps, covariances)

@@ -1,0 +1,247 @@
+"""Fitting one model to a whole image, from a spread sample."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.runner import Runner, single_threaded_blas
+from volseg.blocks.sample import Tile
+from volseg.errors import InputError, warn
+from volseg.filters.base import Voxel
+from volseg.filters.sweeps import Sweeps
+from volseg.fitting import bias, papers, rounds, sampling, screening, start
+from volseg.fitting.mosaic import Mosaic, Scale
+from volseg.fitting.passes import Passes
+from volseg.fitting.rounds import Held, Tuned
+from volseg.fitting.settings import Fitting
+from volseg.fitting.tuning import Trial
+from volseg.io.cylinder import Cylinder, fit_cylinder
+from volseg.io.inputs import Inputs
+from volseg.layers.methods import reach_of
+from volseg.model import MAX_CHANNELS, Model
+from volseg.models.field import Field
+from volseg.models.gaussian import Mixture
+
+TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
+MEASURED = 4  # times as many voxels are measured as are simulated
+APART = 4  # a plateau this many widths from every class is no part of one
+
+
+def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
+    """`inputs` must have been staged."""
+    channels = inputs.joined().source.channels
+    if channels > MAX_CHANNELS:
+        raise InputError(
+            f"{inputs.name} has {channels} channels, and the limit is {MAX_CHANNELS}. "
+            "Pick some with --channels, or if that axis is z or t, say so with --axes."
+        )
+    runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
+    given, reach = fitting.given, reach_of(voxel)
+    field = given.field if given and not fitting.bias else None
+    least = 1 if given else fitting.classes if isinstance(fitting.classes, int) else 2
+    source = inputs.with_priors(field)[0]
+    tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
+    with single_threaded_blas():
+        model = _Fit(inputs, fitting, voxel, runner, tiles, Scale.of(tiles, channels)).model()
+    if not given and not inputs.others:
+        model = _in_order(model)
+    if (apart := int((model.mixture.weights >= 1e-7).sum())) < model.classes:
+        warn(f"Only {apart} of the {model.classes} classes stand apart in {inputs.name}.")
+    return dataclasses.replace(model, field=model.field or field)
+
+
+def _in_order(model: Model) -> Model:
+    order, found = np.lexsort(model.means.T[::-1]), model.histogram
+    found = found and dataclasses.replace(found, counts=found.counts[order])
+    return dataclasses.replace(model, mixture=model.mixture.take(order), histogram=found)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    inputs: Inputs
+    fitting: Fitting
+    voxel: Voxel
+    runner: Runner
+    tiles: list[Tile]
+    scale: Scale
+
+    def model(self) -> Model:
+        fitting, scale = self.fitting, self.scale
+        mosaic = Mosaic.of(self.tiles, scale, reach_of(self.voxel))
+        if exact := self._noise_free(mosaic):
+            return exact
+        mosaic = screening.without_spikes(mosaic)
+        plateau = screening.find_plateau(mosaic)
+        rest, field = plateau.rest if plateau else mosaic, None
+        if fitting.bias:
+            field = self._field(rest, self._count(rest)[0])
+            rest, mosaic = (bias.corrected(part, scale, field) for part in (rest, mosaic))
+        count, evidence = self._count(rest)
+        labels, tuned = self._begin(rest, count)
+        if plateau and self._is_a_class(plateau, rest, tuned):
+            rest, (labels, tuned) = mosaic, self._begin_with(plateau.value, mosaic, rest, count)
+        cost = count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors)
+        voxels = np.clip(regions.size(self.tiles[0].bounds) / 8, *TRIAL_VOXELS) / max(cost, 1)
+        planes = rest.typical(labels, MEASURED * voxels)
+        large = rest.planes(planes)
+        planes = large.typical(labels[planes], voxels)
+        tuned, trial = rounds.refine(large, planes, tuned, self._held, fitting.seed)
+        sources = self.inputs.with_priors(field or (fitting.given.field if fitting.given else None))
+        passes = Passes(sources, self.tiles[0].bounds, scale, mosaic.reach, self.runner)
+        if fitting.every_voxel and fitting.wanted.name != "gmm":
+            tuned = passes.regressed(tuned)
+        imaging = self._held.onto(tuned.imaging)
+        tuned = dataclasses.replace(tuned, imaging=imaging)
+        model = Model(scale.undo(tuned.classes), sweeps=tuned.sweeps)
+        if fitting.wanted.name != "auto":
+            model = self._for_papers(tuned, large, large.planes(planes), trial, passes)
+        if fitting.given and fitting.noise is None:
+            model = dataclasses.replace(model, mixture=fitting.given.mixture)
+        blur, correlation = np.sqrt(imaging.blur).round(3), imaging.correlation[0].round(3)
+        return dataclasses.replace(
+            model, blur=blur, correlation=correlation, field=field, evidence=tuple(evidence)
+        )
+
+    @property
+    def _held(self) -> Held:
+        fitting, linked = self.fitting, np.ceil(reach_of(self.voxel))
+        given, noise = fitting.given, fitting.noise
+
+        def per_axis(values: Any) -> Any:
+            return values and np.array([values[0]] * 2 + list(values))[-3:] * linked
+
+        if noise and np.size(noise) not in (1, len(self.scale.spread)):
+            raise InputError("The noise has one value, or one for each channel.")
+        own = fitting.wanted.name == "auto"
+        return Held(
+            self.scale.redo(given.mixture) if given else None,
+            np.divide(noise, self.scale.spread) if noise else None,
+            np.square(per_axis(fitting.blur)) if fitting.blur else None,
+            per_axis(fitting.correlation),
+            given.mixture.tied
+            if given
+            else {"tied": True, "free": False}.get(fitting.covariance or ""),
+            fitting.coupling if own else None,
+            fitting.sweeps if own else rounds.FIRST_COUNT,
+        )
+
+    def _noise_free(self, mosaic: Mosaic) -> Model | None:
+        """An image with no more values than classes is its own answer."""
+        fitting, channels = self.fitting, len(mosaic.values)
+        most = start.MAX_AUTO_CLASSES if fitting.classes == "auto" else fitting.classes
+        asked = fitting.noise or fitting.sweeps or fitting.wanted.name != "auto"
+        if not isinstance(most, int) or asked or len(mosaic.priors):
+            return None
+        levels = np.array(sampling.distinct(self.tiles, channels, most + 1), float)
+        if len(levels) > most:
+            return None
+        unit = np.diag(np.square(levels.std(0) + (levels.std(0) == 0)))
+        mixture = Mixture(np.ones(len(levels)), levels, [unit] * len(levels))  # type: ignore[arg-type]
+        narrowing = (min(gap for _, _, gap in mixture.neighbours()) / 20) ** 2
+        mixture = dataclasses.replace(mixture, covariances=mixture.covariances * narrowing)
+        winners = self.scale.redo(mixture).winners(mosaic.flat(mosaic.values))
+        shares = np.bincount(winners, minlength=len(levels)) + 1
+        return Model(dataclasses.replace(mixture, weights=shares / shares.sum()), sweeps=Sweeps())
+
+    def _count(self, mosaic: Mosaic) -> tuple[int, list[float]]:
+        classes = self.fitting.classes
+        if classes != "auto":
+            return classes.classes if isinstance(classes, Model) else int(classes), []
+        if len(mosaic.priors):
+            return len(mosaic.priors), []
+        depths = start.valleys(mosaic, self.fitting.seed)
+        return max(start.supported(depths), 2), np.round(depths, 3).tolist()
+
+    def _field(self, mosaic: Mosaic, count: int) -> Field:
+        kind, shape, seed = self.fitting.bias, self.inputs.grid.shape[1:], self.fitting.seed
+        fields = [] if kind == "radial" else [bias.flat_field(shape, self.tiles[0].bounds[1:])]
+        if kind != "multiplicative" and (core := self._core()):
+            fields.insert(0, bias.radial_field(shape, core))
+        levels = start.ladder(mosaic, mosaic.values)
+        level = start.clearest(start.starts(levels, count, seed)).level
+        found = [bias.fit_field(mosaic, self.scale, level, f, count, seed) for f in fields]
+        return max(found, key=lambda biased: biased.score).field
+
+    def _core(self) -> Cylinder | None:
+        """The axis of a radial field: the scanned core's, or else the middle of the mask's box."""
+        if isinstance(self.inputs.mask, Cylinder):
+            return self.inputs.mask
+        try:
+            return fit_cylinder(self.inputs.images[0], self.runner)
+        except InputError:
+            z, y, x = np.abs(self.inputs.grid.step[1:])
+            ends = np.array([(part.start, part.stop - 1) for part in self.tiles[0].bounds[2:]])
+            ends = ends * [[y / x], [1]]
+            radius = float(np.linalg.norm(np.ptp(ends, axis=1))) / 2
+            return Cylinder(tuple(ends.mean(1)), (0, 0), radius, (z / x, y / x))
+
+    def _begin(self, mosaic: Mosaic, count: int) -> tuple[np.ndarray, Tuned]:
+        held, inside, rough = self._held, np.isfinite(mosaic.values[0]), False
+        channels = len(mosaic.values)
+        if held.classes or len(mosaic.priors):
+            level = next(start.ladder(mosaic, mosaic.values, first=1))
+            found = start.Start(level, held.classes or start.from_priors(mosaic, level))
+        else:
+            found = start.find_start(mosaic, count, self.fitting.seed)
+            rough = len(found.level.features) > channels
+        labels = found.labels() * inside
+        planes = mosaic.typical(labels, MEASURED * TRIAL_VOXELS[1])
+        means = found.mixture.means[:, :channels]
+        imaging = rounds.first_imaging(mosaic.planes(planes), labels[planes], means, held)
+        return labels, rounds.guessed(imaging, mosaic, held, rough)
+
+    def _is_a_class(self, plateau: screening.Plateau, rest: Mosaic, tuned: Tuned) -> bool:
+        """A plateau far from the other values is a class if those cannot fill the count."""
+        classes, count = tuned.imaging.classes, len(tuned.classes.means)
+        if self.fitting.given or len(rest.priors):
+            return False
+        if classes.log_joint(plateau.value[:, None], None)[1].min() < APART**2:
+            return False
+        if start.supported(start.valleys(rest, self.fitting.seed, count)) < count:
+            return True
+        value = ", ".join(
+            f"{v:.6g}" for v in (plateau.value * self.scale.spread + self.scale.centre).round(3) + 0
+        )
+        warn(
+            f"{plateau.share:.0%} of {self.inputs.name} is a flat {value}, which was left out of "
+            "the fit and joins the nearest class. A mask keeps it out of the volumes too."
+        )
+        return False
+
+    def _begin_with(
+        self, value: np.ndarray, whole: Mosaic, rest: Mosaic, count: int
+    ) -> tuple[np.ndarray, Tuned]:
+        levels = start.ladder(rest, rest.values)
+        found = start.clearest(start.starts(levels, count - 1, self.fitting.seed))
+        labels = (found.labels() + np.uint8(1)) * np.isfinite(whole.values[0])
+        means = np.array([value, *found.mixture.means])
+        imaging = rounds.first_imaging(whole, labels, means, self._held)
+        return labels, rounds.guessed(imaging, whole, self._held)
+
+    def _for_papers(
+        self, tuned: Tuned, large: Mosaic, small: Mosaic, trial: Trial, passes: Passes
+    ) -> Model:
+        fitting, scale, voxel = self.fitting, self.scale, self.voxel
+        method, family = fitting.wanted.with_default_filter(voxel), fitting.family or "gaussian"
+        refit = not fitting.given and not fitting.noise
+        model = Model(tuned.classes)
+        if refit and method.name == "gmm":
+            model = papers.plain_mixture(large, tuned.classes, tuned.tied, family, fitting.seed)
+            if fitting.every_voxel:
+                model = Model(passes.climbed(model.mixture, model.degrees), degrees=model.degrees)
+        elif family == "student":
+            model = papers.with_tails(large, tuned.labels(large), tuned.classes, tuned.tied)
+        model = dataclasses.replace(model, mixture=scale.undo(model.mixture), method=method)
+        if family == "histogram":
+            found = papers.histograms(large, tuned.labels(large), model.classes, scale)
+            model = dataclasses.replace(model, histogram=found)
+        if given := fitting.given:
+            model = dataclasses.replace(model, degrees=given.degrees, histogram=given.histogram)
+        if method.name == "bf-gmm" and refit and family == "gaussian":
+            return papers.filtered_em(model, small, scale, voxel)
+        if method.name in ("msl", "gmmf"):
+            return papers.calibrated(model, trial, scale, voxel)
+        return model

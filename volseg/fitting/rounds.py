@@ -1,0 +1,127 @@
+"""The default method's fit: rounds of labelling, measuring, simulating and tuning."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.filters.sweeps import Sweeps, blur
+from volseg.fitting.imaging import Imaging, measure, unbiased
+from volseg.fitting.mosaic import Mosaic
+from volseg.fitting.tuning import Trial, first_guess, tune
+from volseg.models.gaussian import Mixture
+
+ROUNDS = 2, 4, 4  # the steps of tuning in each
+FIRST_COUNT, MAX_TUNED_COUNT = 3, 48
+FIRST_BLUR = 0.36
+TIDYING = 0.15  # specks of noise in a simulation's truth would teach the tuning to keep them
+WORTH_SWEEPS = 0.88  # twice the sweeps cost nearly twice the time, so must bring the score to this
+WORTH_FREEDOM = 0.92
+
+
+@dataclass(frozen=True)
+class Held:
+    """What is not to be fitted, in the mosaic's units."""
+
+    classes: Mixture | None = None
+    noise: np.ndarray | None = None
+    blur: np.ndarray | None = None  # variances
+    correlation: np.ndarray | None = None
+    tied: bool | None = None
+    coupling: float | None = None
+    count: int | None = None
+
+    def onto(self, imaging: Imaging) -> Imaging:
+        classes = self.classes or imaging.classes
+        if self.noise is not None:
+            ratio = self.noise / np.sqrt(classes.pooled.diagonal())
+            covariances = classes.covariances * np.outer(ratio, ratio)
+            classes = Mixture(classes.weights, classes.means, covariances)
+        near = self.correlation
+        return Imaging(
+            classes,
+            imaging.blur if self.blur is None else self.blur,
+            imaging.correlation if near is None else np.array([near, near**4]),
+        )
+
+
+@dataclass(frozen=True)
+class Tuned:
+    imaging: Imaging
+    tied: bool
+    sweeps: Sweeps
+
+    @property
+    def classes(self) -> Mixture:
+        return self.imaging.classes.with_pooled_noise() if self.tied else self.imaging.classes
+
+    def labels(self, mosaic: Mosaic) -> np.ndarray:
+        probability = mosaic.classify(self.classes, self.sweeps, "probability")
+        inside = np.isfinite(mosaic.values[0])
+        np.copyto(probability, np.nan, where=~inside)
+        tidied = blur(probability, TIDYING * np.array(mosaic.reach))
+        return (tidied.argmax(0) + 1).astype(np.uint8) * inside
+
+
+def first_imaging(mosaic: Mosaic, labels: np.ndarray, means: np.ndarray, held: Held) -> Imaging:
+    count, channels = means.shape
+    classes = Mixture(np.ones(count), means, [np.eye(channels)] * count)  # type: ignore[arg-type]
+    guess = held.onto(Imaging(classes, FIRST_BLUR * np.array(mosaic.reach), np.zeros((2, 3))))
+    return held.onto(measure(mosaic, labels, guess, False))
+
+
+def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool = False) -> Tuned:
+    """`rough` says that the classes differ in their noise more than in their means."""
+    reach = np.array(mosaic.reach)
+    tied = not rough if held.tied is None else held.tied
+    count = FIRST_COUNT * (1 + rough) if held.count is None else held.count
+    sweeps = first_guess(imaging, imaging.classes, reach, count)
+    if rough:
+        sweeps = Sweeps(count, 4.5, window=tuple(reach / 3), gain_growth=0.3, start_gain=0.7)
+    return Tuned(
+        imaging, tied, dataclasses.replace(sweeps, coupling=held.coupling or sweeps.coupling)
+    )
+
+
+def refine(
+    large: Mosaic, planes: np.ndarray, tuned: Tuned, held: Held, seed: int
+) -> tuple[Tuned, Trial]:
+    """Measure on `large`, and simulate on some of its planes."""
+    small, fixed = large.planes(planes), held.coupling is not None
+    for index, steps in enumerate(ROUNDS):
+        labels = tuned.labels(large)
+        seen = held.onto(measure(large, labels, tuned.imaging, held.blur is None))
+        labels, random = labels[planes], np.random.default_rng([seed, index])
+        simulated = small.with_values(seen.simulate(labels, random))
+        again = measure(simulated, tuned.labels(simulated), seen, held.blur is None)
+        shares = np.bincount(labels[small.counted], minlength=len(seen.classes.means) + 1)[1:]
+        known = dataclasses.replace(seen.classes, weights=(shares + 1e-3) / shares.sum())
+        imaging = unbiased(seen, dataclasses.replace(seen, classes=known), again)
+        tuned = dataclasses.replace(tuned, imaging=held.onto(imaging))
+        trial = Trial.of(small, labels, tuned.imaging, tuned.classes, seed + index + 1)
+        tuned = dataclasses.replace(tuned, sweeps=tune(trial, tuned.sweeps, steps, fixed))
+        if index == len(ROUNDS) - 2:
+            tuned = _richer(tuned, trial, held)
+    return tuned, trial
+
+
+def _richer(tuned: Tuned, trial: Trial, held: Held) -> Tuned:
+    """Free the covariances and add sweeps, where the score says that they are worth their time."""
+    score, fixed = trial.score(tuned.sweeps), held.coupling is not None
+    sizes = np.linalg.slogdet(tuned.imaging.classes.covariances)[1]
+    if held.tied is None and tuned.tied and np.ptp(sizes) > 0.5:
+        free = dataclasses.replace(trial, classes=tuned.imaging.classes)
+        sweeps = tune(free, tuned.sweeps, 3, fixed)
+        if (after := free.score(sweeps)) < WORTH_FREEDOM * score:
+            tuned, trial, score = Tuned(tuned.imaging, False, sweeps), free, after
+    while held.count is None and tuned.sweeps.count < MAX_TUNED_COUNT and score > 1e-4:
+        sweeps = tune(trial, _doubled(tuned.sweeps), 3, fixed)
+        if (after := trial.score(sweeps)) > WORTH_SWEEPS * score:
+            break
+        tuned, score = dataclasses.replace(tuned, sweeps=sweeps), after
+    return tuned
+
+
+def _doubled(sweeps: Sweeps) -> Sweeps:
+    growth = sweeps.coupling_growth**0.7
+    return dataclasses.replace(sweeps, count=2 * sweeps.count, coupling_growth=growth)

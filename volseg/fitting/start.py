@@ -1,0 +1,157 @@
+"""The first classes: a mixture of the blurred image, at the blur that sets them furthest apart."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.filters.sweeps import blur
+from volseg.fitting.imaging import spread_out
+from volseg.fitting.mosaic import Mosaic
+from volseg.models import em
+from volseg.models.gaussian import Mixture
+
+BLURS = 0.25, 0.5, 1.0, 2.0, 4.0, 8.0  # variances, in squared voxels
+CLEAR_GAP = 5.0  # between classes, in units of their spread: no more blur is needed
+WORTHWHILE = 1.04  # the factor by which more blur must widen the gaps
+REAL_VALLEY = 0.15  # the depth of a valley between two classes that are truly two
+MAX_AUTO_CLASSES, MAX_ROUGH_CHANNELS = 16, 4
+LEVEL_SHARE = 0.5  # of the voxels, those on the gentlest slopes, which mix classes least
+
+
+@dataclass(frozen=True)
+class Level:
+    """Features of a mosaic at one blur."""
+
+    features: np.ndarray  # (n, z, y, x)
+    where: np.ndarray  # (z, y, x) the voxels at which they are level
+    points: np.ndarray  # (n, m) the features there
+    patch: float  # how many voxels share their noise at this blur
+
+
+@dataclass(frozen=True)
+class Start:
+    level: Level
+    mixture: Mixture
+
+    @functools.cached_property
+    def gap(self) -> float:
+        """A mean of the gaps between neighbouring classes, in which the small ones count most."""
+        gaps = np.array([gap for _, _, gap in self.mixture.neighbours()] or [np.inf])
+        return float(1 / np.mean(1 / (gaps + 1e-9) + 1e-9))
+
+    @functools.cached_property
+    def valley(self) -> float:
+        """How far the density falls between the two least distinct classes, beyond chance."""
+        mixture, stride = self.mixture, self.level.points.shape[1] // 2**17 | 1
+        points, patch = self.level.points[:, ::stride], max(self.level.patch / stride, 1)
+        winners, depths = mixture.winners(points), []
+        for first, second, _ in mixture.neighbours():
+            step = mixture.means[second] - mixture.means[first]
+            across = np.linalg.solve(mixture.pooled, step)
+            pair = points[:, (winners == first) | (winners == second)]
+            along = (across @ pair - across @ mixture.means[first]) / (across @ step + 1e-30)
+            counts = np.histogram(along, 22, (-0.35, 1.35))[0]
+            density = np.convolve(counts, [0.25, 0.5, 0.25], "valid")
+            left, right = np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1]
+            peak = np.minimum(left, right) + 1e-9
+            chance = 1.5 * np.sqrt(patch * (peak + density))
+            depths.append(((peak - density - chance) / peak).max())
+        return max(float(min(depths, default=1)), 0.0)
+
+    def labels(self) -> np.ndarray:
+        features = self.level.features
+        # Small classes have few level voxels, so their weights are too low for the whole image.
+        even = Mixture(self.mixture.weights**0.5, self.mixture.means, self.mixture.covariances)
+        winners = even.winners(features.reshape(len(features), -1)).reshape(features.shape[1:])
+        return (winners + 1).astype(np.uint8) * np.isfinite(features[0])
+
+
+def ladder(mosaic: Mosaic, layers: np.ndarray, first: int = 0) -> Iterator[Level]:
+    reach, done = np.array(mosaic.reach), 0.0
+    for variance in BLURS[first:]:
+        layers, done = spread_out(layers, (variance - done) * reach), variance
+        patch = math.prod(np.sqrt(1 + 2 * np.pi * variance * reach))
+        where = _level_voxels(mosaic, layers)
+        yield Level(layers, where, mosaic.flat(layers, where), patch)
+
+
+def _level_voxels(mosaic: Mosaic, layers: np.ndarray) -> np.ndarray:
+    slope = np.zeros(layers.shape[1:], np.float32)
+    for axis in np.flatnonzero(mosaic.reach):
+        lines, total = np.moveaxis(layers, axis + 1, 1), np.moveaxis(slope, axis, 0)
+        rise = np.square(lines[:, 2:] - lines[:, :-2]).sum(0) * np.float32(mosaic.reach[axis])
+        total[1:-1] += np.fmax(rise, 0)
+    slopes = slope[mosaic.counted]
+    limit = np.quantile(slopes[:: len(slopes) // 2**14 | 1], LEVEL_SHARE)
+    return mosaic.counted & (slope <= limit)
+
+
+def roughness_ladder(mosaic: Mosaic) -> Iterator[Level]:
+    """Levels that also hold the size of the fine detail, in which noisier classes stand out."""
+    detail = np.abs(mosaic.values - blur(mosaic.values, 0.25 * np.array(mosaic.reach))).sum(0)
+    detail = np.sqrt(detail / np.nanmean(detail))
+    layers = np.concatenate([mosaic.values, detail[None] / np.nanstd(detail)])
+    return ladder(mosaic, layers.astype(np.float32), first=2)
+
+
+def from_priors(mosaic: Mosaic, level: Level) -> Mixture:
+    """Classes in the order of the priors, by EM in which those stand for the classes' shares."""
+    stride = level.points.shape[1] // 2**14 | 1
+    points, priors = level.points[:, ::stride], mosaic.flat(mosaic.priors, level.where)[:, ::stride]
+    return em.with_priors(points.astype(float), priors, 30)
+
+
+def starts(levels: Iterable[Level], classes: int, seed: int) -> Iterator[Start]:
+    for level in levels:
+        yield Start(level, em.fit_mixture(level.points, classes, True, seed, rough=True).mixture)
+
+
+def clearest(candidates: Iterable[Start]) -> Start:
+    """The start at the least blur, unless more sets its classes further apart."""
+    best, misses = None, 0
+    for start in candidates:
+        if best is None or start.gap > WORTHWHILE * best.gap:
+            best, misses = start, 0
+        else:
+            misses += 1
+        if (best.gap > CLEAR_GAP and best.valley > REAL_VALLEY) or (misses == 2 and best.gap > 2.5):
+            break
+    assert best is not None
+    return best
+
+
+def find_start(mosaic: Mosaic, classes: int, seed: int) -> Start:
+    start = clearest(starts(ladder(mosaic, mosaic.values), classes, seed))
+    if start.valley < REAL_VALLEY and len(mosaic.values) <= MAX_ROUGH_CHANNELS:
+        rough = clearest(starts(roughness_ladder(mosaic), classes, seed))
+        if rough.valley > 0.5 and rough.gap > start.gap:
+            return rough
+    return start
+
+
+def valleys(mosaic: Mosaic, seed: int, most: int = MAX_AUTO_CLASSES) -> list[float]:
+    """For 2, 3 and more classes, the depth of the shallowest valley at the best blur."""
+    levels = [
+        dataclasses.replace(level, features=np.empty(0), where=np.empty(0))
+        for ladders in (ladder(mosaic, mosaic.values), roughness_ladder(mosaic))
+        for level in ladders
+    ]
+    plain, rough = levels[: len(BLURS)], levels[len(BLURS) :]
+    depths: list[float] = []
+    for classes in range(2, most + 1):
+        depths.append(max(start.valley for start in starts(plain, classes, seed)))
+        if depths[-1] < REAL_VALLEY and len(mosaic.values) <= MAX_ROUGH_CHANNELS:
+            deepest = max(start.valley for start in starts(rough, classes, seed))
+            depths[-1] = deepest if deepest > 0.5 else depths[-1]
+        if len(depths) > 2 and max(depths[-2:]) < REAL_VALLEY:
+            break
+    return depths
+
+
+def supported(depths: Sequence[float]) -> int:
+    """The most classes that valleys part, which is 1 if there is none."""
+    return max((n for n, depth in enumerate(depths, 2) if depth >= REAL_VALLEY), default=1)

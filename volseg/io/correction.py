@@ -1,0 +1,35 @@
+"""The image as the block functions see it: with its bias undone, and its priors as channels."""
+
+import numpy as np
+
+from volseg.blocks.regions import Region
+from volseg.blocks.source import Source, View
+from volseg.filters.softmax import total
+from volseg.models.field import Field
+
+PRIOR_FLOOR = 0.01  # an atlas is never sure enough to overrule the image
+
+
+class Corrected(View):
+    def __init__(self, image: Source, field: Field) -> None:
+        super().__init__(image)
+        self.field, self.dtype = field, np.dtype(np.float32)
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        z, y, x = np.ogrid[region[1:]]
+        return self.field.corrected(blocks[0], (z, y, x))
+
+
+class WithPriors(View):
+    """An image's channels, then the logarithm of each class's prior. Maps may have any scale."""
+
+    def __init__(self, image: Source, *priors: Source) -> None:
+        super().__init__(image, *priors)
+        self.dtype = np.result_type(image.dtype, np.float32)
+        self.channels = sum(source.channels for source in self.parents)
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        image, *priors = blocks
+        shares = np.nan_to_num(np.concatenate(priors, dtype=np.float32), posinf=0).clip(0, None)
+        shares = shares / np.maximum(total(shares), np.float32(1e-30)) + np.float32(PRIOR_FLOOR)
+        return np.concatenate([image, np.log(shares / total(shares))], dtype=self.dtype)

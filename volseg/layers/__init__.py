@@ -1,0 +1,1 @@
+"""Likelihood layers on one block: how they are made, filtered, fused and decided."""

@@ -1,0 +1,98 @@
+"""A smooth bias field: a polynomial of position that scales or shifts each channel."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+KINDS = "multiplicative", "radial"
+DEGREE = 3
+RADIAL_POWERS = 1, 2, 4, 8  # of the squared radius; cupping is steepest at the rim
+
+Places = tuple[np.ndarray, np.ndarray, np.ndarray]  # z, y and x indices, which broadcast
+
+
+@dataclass(frozen=True)
+class Field:
+    """Indices become coordinates as ``index × scale + shift``, and y and x then gain `lean` × z.
+
+    A multiplicative field is the exponential of a polynomial in coordinates from -1 to 1, held
+    constant beyond them. A radial one is added inside the circle of radius 1 in y and x.
+    """
+
+    kind: str
+    shape: tuple[int, ...]  # (z, y, x) of the image that it was fitted to
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+    lean: tuple[float, ...] = (0.0, 0.0)
+    powers: tuple[tuple[int, ...], ...] = ()  # of z, y and x in each term, or of the squared radius
+    weights: tuple[tuple[float, ...], ...] = ()  # (channels, terms)
+
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items())[1:]:
+            rows = np.asarray(value).tolist()
+            object.__setattr__(self, name, tuple(tuple(r) if np.ndim(r) else r for r in rows))
+
+    def check(self) -> None:
+        sizes = [len(part) for part in (self.shape, self.scale, self.shift, self.lean)]
+        powers, numbers = np.array(self.powers), [*self.scale, *self.shift, *self.lean]
+        if not (
+            self.kind in KINDS
+            and sizes == [3, 3, 3, 2]
+            and powers.dtype.kind == "i"
+            and powers.shape == (np.shape(self.weights)[1], 1 if self.kind == "radial" else 3)
+            and 0 <= powers.min() <= powers.max() <= 16
+            and np.isfinite([*numbers, *np.ravel(self.weights)]).all()
+        ):
+            raise ValueError("its bias field is not whole")
+
+    def _coordinates(self, places: Places) -> list[np.ndarray]:
+        z, y, x = (
+            (index * scale + shift).astype(np.float32)
+            for index, scale, shift in zip(places, self.scale, self.shift, strict=True)
+        )
+        if self.kind == "radial":
+            return [np.square(y + self.lean[0] * z) + np.square(x + self.lean[1] * z)]
+        return [part.clip(-1, 1) for part in (z, y, x)]
+
+    def terms(self, places: Places) -> np.ndarray:
+        """The design (terms, n) at some voxels."""
+        parts = self._coordinates(places)
+        terms = [np.prod([p**n for p, n in zip(parts, row, strict=True)], 0) for row in self.powers]
+        return np.array(terms) * (parts[0] <= 1)
+
+    def polynomial(self, places: Places, channel: int) -> np.ndarray:
+        """By Horner's rule along the last coordinate, since only those steps take a whole block."""
+        *others, last = self._coordinates(places)
+        inside, last = last <= 1, np.minimum(last, 1)
+        value: Any = np.float32(0)
+        for power in range(max(row[-1] for row in self.powers), -1, -1):
+            factor: Any = np.float32(0)
+            for row, weight in zip(self.powers, self.weights[channel], strict=True):
+                if row[-1] == power:
+                    term: Any = np.float32(weight)
+                    for part, times in zip(others, row, strict=False):
+                        for _ in range(times):
+                            term = term * part
+                    factor = factor + term
+            value = value * last + factor
+        return value * inside if self.kind == "radial" else value
+
+    def at(self, places: Places, channel: int) -> np.ndarray:
+        value = self.polynomial(places, channel)
+        return value if self.kind == "radial" else np.exp(value)
+
+    def corrected(self, values: np.ndarray, places: Places) -> np.ndarray:
+        """Values (C, ...) as they would be with no bias, in float32."""
+        undo = np.subtract if self.kind == "radial" else np.divide
+        result = np.empty(values.shape, np.float32)
+        for channel, layer in enumerate(values):
+            undo(layer, self.at(places, channel), result[channel], casting="unsafe")
+        return result
+
+
+def polynomial_powers(lengths: Any, degree: int = DEGREE) -> list[tuple[int, ...]]:
+    """Every product of z, y and x up to a degree, which a short axis lowers."""
+    highest = [range(min(degree, length - 1) + 1) for length in lengths]
+    return sorted((row for row in itertools.product(*highest) if sum(row) <= degree), key=sum)
