@@ -1,0 +1,1 @@
+"""Denoising (MSL section 4.3)."""
