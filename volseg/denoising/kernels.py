@@ -100,13 +100,14 @@ def shrunk_sums(
     across: Any,
     along: Any,
     noise: Any,
+    trust: Any,
     surprise: Any,
     start: int,
     stop: int,
     work: Any,
     sums: Any,
 ) -> None:
-    """Add to `sums` the Wiener estimate of every window that holds no NaN, and their number.
+    """Add to `sums` the Wiener estimate of every window that holds no NaN, and their weights.
 
     `images` holds the noisy values and the pilot. A window's rows lie at `offsets`; `across` is
     the basis over those rows, and `along` the basis within one, as tuples so that loops unroll.
@@ -127,20 +128,23 @@ def shrunk_sums(
                 store(lines, (wave, place), noisy)
                 store(lines, (rows + wave, place), pilot)
         for place in range(0, end, LANES):
+            passed = splat(0)
             for row in range(rows):
                 for wave in range(edge):
                     noisy = _wave(along, wave, lines, row, place)
                     pilot = _wave(along, wave, lines, rows + row, place)
                     square = noisy * noisy
-                    power = pilot * pilot + square * square * surprise + TINY
+                    power = pilot * pilot * trust + square * square * surprise + TINY
                     gain = power / (power + noise[row * edge + wave])
+                    passed = passed + gain * gain
                     store(spectrum, (wave, 0), noisy * gain)
                 for tap in range(edge):
                     total = load(spectrum, (0, 0)) * along[0][tap]
                     for wave in range(1, edge):
                         total = total + load(spectrum, (wave, 0)) * along[wave][tap]
                     store(kept, (row * edge + tap, place), unless_nan(total, 0))
-            store(kept, (size, place), unless_nan(load(spectrum, (0, 0)) * 0 + 1, 0))
+            # A window that lets little noise through counts for more.
+            store(kept, (size, place), unless_nan(1 / passed, 0))
         for place in range(LANES, end, LANES):
             count = splat(0)
             for tap in range(edge):
@@ -148,7 +152,8 @@ def shrunk_sums(
             for row in range(rows):
                 total = splat(0)
                 for tap in range(edge):
-                    total = total + load(kept, (row * edge + tap, place - tap))
+                    weight = load(kept, (size, place - tap))
+                    total = total + load(kept, (row * edge + tap, place - tap)) * weight
                 store(spectrum, (row, 0), total)
             for row in range(rows - 1, -1, -1):  # Earlier windows first, however narrow the piece.
                 total, at = splat(0), base - LANES + place + offsets[row]

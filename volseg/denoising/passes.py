@@ -129,9 +129,10 @@ class Shrinkage(Pass):
     """
 
     window: Shape
-    noise: float  # the power at which a wave of middling pitch gets a gain of a half
-    slope: float  # of that power's logarithm against pitch, since a pilot keeps noise in fine waves
-    surprise: float  # lets through a wave that is strong in the image and that the pilot lost
+    trust: float  # the weight of a wave's square in the pilot, in its expected power
+    surprise: float  # and of its fourth power in the image, which restores what the pilot lost
+    slope: float  # of the noise's logarithm against pitch, since fine waves are rarely real
+    share: float  # of this estimate in the result, of which the rest is the pilot
 
     @property
     def halo(self) -> Shape:
@@ -146,16 +147,17 @@ class Shrinkage(Pass):
         across = np.kron(cosines(depth), cosines(height)).astype(np.float32)
         along = tuple(map(tuple, cosines(width).astype(np.float32)))
         pitch = np.linalg.norm(np.indices(self.window).reshape(3, -1).T / self.window, axis=1)
-        noise = (self.noise * np.exp(self.slope * (pitch - 0.5)) * (pitch > 0)).astype(np.float32)
+        noise = (np.exp(self.slope * (pitch - 0.5)) * (pitch > 0)).astype(np.float32)
         shapes = (2 * rows, length), (rows * width + 1, length), (max(rows, width), LANES)
-        work, surprise = tuple(map(aligned, shapes)), np.float32(self.surprise)
+        work, power = tuple(map(aligned, shapes)), np.float32([self.trust, self.surprise])
         results = []
         for layers in zip(noisy, pilot, strict=True):
             images, sums = piece.holding(*layers), piece.new(2)
             shrunk_sums(
-                images, offsets, across, along, noise, surprise, piece.start, piece.stop, work, sums
+                images, offsets, across, along, noise, *power, piece.start, piece.stop, work, sums
             )
             total, count = piece.voxels(sums)[:, *piece.wanted]
             known = piece.voxels(images)[1][piece.wanted]
-            results.append(np.divide(total, count, out=known, where=count > 0))
+            estimate = np.divide(total, count, out=known.copy(), where=count > 0)
+            results.append(known + np.float32(self.share) * (estimate - known))
         return np.array(results)
