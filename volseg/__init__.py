@@ -8,6 +8,7 @@ from volseg.errors import InputWarning as InputWarning
 from volseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from volseg.api.denoising import denoise as denoise
     from volseg.api.files import open as open
     from volseg.api.files import save as save
     from volseg.api.layers import decide as decide
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # Importing xarray and Dask takes a second, which the command line need not spend.
 _LAZY = {
+    "api.denoising": "denoise",
     "api.files": "open save",
     "api.layers": "log_likelihood smooth fuse decide",
     "api.segmenting": "fit segment",

@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from volseg.cli import convert, decide, demo, fit, info, segment
+from volseg.cli import convert, decide, demo, denoise, fit, info, segment
 from volseg.errors import InputError, InputWarning
 from volseg.version import __version__
 
@@ -24,6 +24,7 @@ _COMMANDS: tuple[Any, ...] = (
     segment.segment,
     fit.fit,
     decide.decide,
+    denoise.denoise,
     convert.convert,
     info.info,
     demo.demo,

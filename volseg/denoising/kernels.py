@@ -25,21 +25,26 @@ TINY = 1e-12  # keeps a gain from being 0 / 0
 
 
 @helper
-def _box(spare: Any, row: int, strides: Any, radii: Any, start: int, stop: int) -> int:
-    """Sum one of two rows over a box, axis by axis. Returns the row that holds the sums."""
-    margin = 0
-    for axis in range(3):
-        margin += strides[axis] * radii[axis]
-    for axis in range(3):
+def _line(spare: Any, row: int, at: int, stride: int, radius: int) -> Any:
+    """The sum along one axis, over a radius of at most 2."""
+    total = load(spare, (row, at))
+    if radius > 0:
+        total = total + (load(spare, (row, at - stride)) + load(spare, (row, at + stride)))
+    if radius > 1:
+        total = total + (load(spare, (row, at - 2 * stride)) + load(spare, (row, at + 2 * stride)))
+    return total
+
+
+@helper
+def _box(spare: Any, row: int, strides: Any, radii: Any, axes: int, start: int, stop: int) -> int:
+    """Sum one of two rows along the last axes, from x back. Returns the row that holds the sums."""
+    margin = strides[0] * radii[0] + strides[1] * radii[1] + radii[2]
+    for axis in range(2, 2 - axes, -1):
         stride, radius = strides[axis], radii[axis]
         if radius:
             margin -= stride * radius
             for at in range((start - margin) & -LANES, stop + margin, LANES):
-                total = load(spare, (row, at - stride)) + load(spare, (row, at + stride))
-                if radius > 1:
-                    total = total + load(spare, (row, at - 2 * stride))
-                    total = total + load(spare, (row, at + 2 * stride))
-                store(spare, (1 - row, at), total + load(spare, (row, at)))
+                store(spare, (1 - row, at), _line(spare, row, at, stride, radius))
             row = 1 - row
     return row
 
@@ -64,6 +69,8 @@ def patch_sums(
     for axis in range(3):
         inner += strides[axis] * spread[axis]
         margin += strides[axis] * (spread[axis] + patch[axis])
+    last = 0 if patch[0] else 1  # The sum along this axis shares a loop with the weights.
+    stride, radius = strides[last], patch[last]
     for shift in shifts:
         low = start - shift
         for at in range((low - margin) & -LANES, stop + margin, LANES):
@@ -72,10 +79,11 @@ def patch_sums(
                 gap = load(guide, (channel, at)) - load(guide, (channel, at + shift))
                 distance = distance + gap * gap
             store(spare, (0, at), unless_nan(distance - allowance, 0))
-        row = _box(spare, np.intp(0), strides, patch, low - inner, stop + inner)
+        row = _box(spare, np.intp(0), strides, patch, 2 - last, low - inner, stop + inner)
         for at in range((low - inner) & -LANES, stop + inner, LANES):
-            store(spare, (row, at), falloff(maximum(load(spare, (row, at)) * sharpness, 0)))
-        row = _box(spare, row, strides, spread, low, stop)
+            distance = _line(spare, row, at, stride, radius)
+            store(spare, (1 - row, at), falloff(maximum(distance * sharpness, 0)))
+        row = _box(spare, 1 - row, strides, spread, np.intp(3), low, stop)
         for at in range(start & -LANES, stop, LANES):
             ahead, behind = load(spare, (row, at)), load(spare, (row, at - shift))
             for layer in range(len(values)):

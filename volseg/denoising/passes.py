@@ -14,7 +14,9 @@ from volseg.blocks.regions import Region, Shape
 from volseg.filters.frame import aligned, steps_within
 
 SLACK = 320  # lets the kernels work in whole stretches past either end of a piece
-FLAT_PIECE, SOLID_PIECE = (1, 96, 256), (48, 48, 112)  # small enough for the processor's cache
+LINE = 16  # rows that start on a cache line load twice as fast
+DENSE = 4.5  # further away, every other neighbour does nearly as well as all
+FLAT_PIECE, SOLID_PIECE = (1, 128, 256), (48, 48, 112)  # small enough for the processor's cache
 
 
 def cosines(length: int) -> np.ndarray:
@@ -28,11 +30,14 @@ class _Piece:
 
     def __init__(self, region: Region, halo: Shape, shape: Shape) -> None:
         padded = tuple(slice(r.start - n, r.stop + n) for r, n in zip(region, halo, strict=True))
-        self.shape, self.known = regions.extent(padded), regions.widen(region, halo, shape)
+        depth, height, width = regions.extent(padded)
+        self.shape = depth, height, -(-width // LINE) * LINE
+        self.known = regions.widen(region, halo, shape)
         self.filled, self.wanted = (regions.within(r, padded) for r in (self.known, region))
         self.strides = np.array([self.shape[1] * self.shape[2], self.shape[2], 1])
         margin = int(self.strides @ halo)
         self.start, self.stop = SLACK + margin, SLACK + math.prod(self.shape) - margin
+        self.stop -= self.shape[2] - width
 
     def new(self, layers: int, fill: float = 0.0) -> np.ndarray:
         return aligned((layers, (math.prod(self.shape) // SLACK + 3) * SLACK), fill)
@@ -93,6 +98,7 @@ class PatchMean(Pass):
         steps = steps_within([int(radius) for radius in self.search])
         steps = steps[len(steps) // 2 + 1 :]  # Each pair of voxels is visited once, for both.
         lengths = ((steps / np.maximum(self.search, 1e-9)) ** 2).sum(1)
+        used = (lengths <= 1) & (((steps**2).sum(1) <= DENSE**2) | (steps.sum(1) % 2 == 0))
         patch, spread = np.array(self.patch), np.array(self.spread)
         guide, values = piece.holding(*pilot), piece.holding(*noisy, noisy[0])
         values[:-1] -= guide
@@ -108,7 +114,7 @@ class PatchMean(Pass):
             piece.strides,
             patch,
             spread,
-            steps[lengths <= 1] @ piece.strides,
+            steps[used] @ piece.strides,
             np.float32(self.allowance * len(pilot)),
             np.float32(1 / (self.contrast**2 * len(pilot) * np.prod(2 * patch + 1))),
             piece.start,
