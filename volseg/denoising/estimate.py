@@ -18,6 +18,10 @@ from volseg.errors import InputError, warn
 EDGES = (8, 4, 2)  # smaller windows serve a thin mask or a tiny image
 WINDOWS, FEW_WINDOWS = 3000, 16
 MEASURED = 0.4  # the lowest pitch that measures, as a share of the highest
+COARSE_PITCH = 4
+# Reconstructed or resampled noise, as in CT, lies in coarse waves, and needs their level. Texture
+# alone seldom makes them the first of these times stronger than fine ones.
+SHARED_EXCESS = (3.5, 5.0)
 FLAT_SHARE = 0.25
 CLIPPED_SHARE = 1 / 8  # of a window's values at an extreme, past which its noise has been cut off
 BRIGHTNESS_BINS = 8
@@ -30,6 +34,7 @@ class _Spectra:
     mean: np.ndarray  # (n,) of each window
     busy: np.ndarray  # (n,) the mean power of the waves that choose
     waves: np.ndarray  # (n, m) the waves that measure
+    coarse: np.ndarray  # (n, k) coarser ones, which measure noise that neighbours share
 
     @classmethod
     def of(cls, windows: np.ndarray) -> "_Spectra":
@@ -38,14 +43,20 @@ class _Spectra:
         spectra = windows.reshape(count, -1) @ np.kron(cosines(rows), cosines(columns)).T
         pitch = np.indices((rows, columns)).sum(0).ravel()
         measuring = (pitch % 2 == pitch[-1] % 2) & (pitch >= MEASURED * pitch[-1])
-        choosing = ~measuring & (pitch > 0)
+        coarse = pitch == COARSE_PITCH if min(rows, columns) == EDGES[0] else measuring
+        choosing = ~measuring & ~coarse & (pitch > 0)
         weights = choosing / np.maximum(pitch, 1)  # Detail shows first in the coarse waves.
         mean = spectra[:, 0] / math.sqrt(rows * columns)
-        return cls(mean, spectra**2 @ weights, spectra[:, measuring])
+        return cls(mean, spectra**2 @ weights, spectra[:, measuring], spectra[:, coarse])
 
     def flattest(self, among: np.ndarray) -> np.ndarray:
         count = max(int(FLAT_SHARE * len(among)), FEW_WINDOWS)
         return among[np.argsort(self.busy[among], kind="stable")[:count]]
+
+    def flattest_by_brightness(self, among: np.ndarray) -> list[np.ndarray]:
+        order = among[np.argsort(self.mean[among], kind="stable")]
+        bins = min(max(int(FLAT_SHARE * len(order)) // FEW_WINDOWS, 1), BRIGHTNESS_BINS)
+        return [self.flattest(members) for members in np.array_split(order, bins)]
 
     def variance(self, chosen: np.ndarray, divisors: np.ndarray | float = 1.0) -> float:
         """The median, corrected to the mean of a chi-squared variable (Wilson and Hilferty)."""
@@ -132,25 +143,28 @@ def _level(
     if not len(among):
         return 0.0, 0.0
     spectra = _Spectra.of(windows)
+    # Where noise grows with brightness, the flattest of all would be the darkest.
+    chosen = spectra.flattest_by_brightness(among)
     if kind == "poisson":
-        variance, gain = _line(spectra, among, sigma**2)
+        variance, gain = _line(spectra, chosen, sigma**2)
         if gain > 0:
             return variance, gain
         warn(f"The noise of {name} does not grow with brightness, so it is taken as Gaussian.")
-    flat = spectra.flattest(among)
+    flat = np.concatenate(chosen)
     variance = spectra.variance(flat)
     if variance <= (1e-9 * (high - low)) ** 2:  # only rounding
         return 0.0, 0.0
-    for _ in range(8 * (kind == "rician")):
-        variance = spectra.variance(flat, rician_variance(spectra.mean[flat] / math.sqrt(variance)))
-    return variance, 0.0
+    if kind == "rician":
+        for _ in range(8):
+            shares = rician_variance(spectra.mean[flat] / math.sqrt(variance))
+            variance = spectra.variance(flat, shares)
+        return variance, 0.0
+    excess = dataclasses.replace(spectra, waves=spectra.coarse).variance(flat) / variance
+    return variance * float(np.interp(excess, SHARED_EXCESS, (1, 0.8 * excess))), 0.0
 
 
-def _line(spectra: _Spectra, among: np.ndarray, floor: float) -> tuple[float, float]:
+def _line(spectra: _Spectra, chosen: list[np.ndarray], floor: float) -> tuple[float, float]:
     """The variance at 0, unless it is stated as `floor`, and its slope against brightness."""
-    order = among[np.argsort(spectra.mean[among], kind="stable")]
-    bins = np.array_split(order, min(max(len(order) // FEW_WINDOWS, 1), BRIGHTNESS_BINS))
-    chosen = [spectra.flattest(members) for members in bins]
     means = np.array([spectra.mean[flat].mean() for flat in chosen])
     variances = np.array([spectra.variance(flat) for flat in chosen])
     if variances.min() <= 0:

@@ -16,6 +16,7 @@ from volseg.filters.frame import aligned, steps_within
 SLACK = 320  # lets the kernels work in whole stretches past either end of a piece
 LINE = 16  # rows that start on a cache line load twice as fast
 DENSE = 4.5  # further away, every other neighbour does nearly as well as all
+POOLING = 0.6  # distances are divided by the channels' number to this power, as their noise is
 FLAT_PIECE, SOLID_PIECE = (1, 128, 256), (48, 48, 112)  # small enough for the processor's cache
 
 
@@ -98,7 +99,7 @@ class PatchMean(Pass):
         steps = steps_within([int(radius) for radius in self.search])
         steps = steps[len(steps) // 2 + 1 :]  # Each pair of voxels is visited once, for both.
         lengths = ((steps / np.maximum(self.search, 1e-9)) ** 2).sum(1)
-        used = (lengths <= 1) & (((steps**2).sum(1) <= DENSE**2) | (steps.sum(1) % 2 == 0))
+        used = (lengths <= 1) & ((steps.sum(1) % 2 == 0) | ((steps**2).sum(1) <= DENSE**2))
         patch, spread = np.array(self.patch), np.array(self.spread)
         guide, values = piece.holding(*pilot), piece.holding(*noisy, noisy[0])
         values[:-1] -= guide
@@ -116,7 +117,7 @@ class PatchMean(Pass):
             spread,
             steps[used] @ piece.strides,
             np.float32(self.allowance * len(pilot)),
-            np.float32(1 / (self.contrast**2 * len(pilot) * np.prod(2 * patch + 1))),
+            np.float32(1 / (self.contrast**2 * len(pilot) ** POOLING * np.prod(2 * patch + 1))),
             piece.start,
             piece.stop,
             piece.new(2),

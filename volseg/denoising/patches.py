@@ -17,16 +17,16 @@ FLAT = (
     PatchMean((0, 9.4, 9.4), (0, 2, 2), (0, 1, 1), 0, 0.27, own=0.6, fresh=0.125),
 )
 SOLID = (
-    PatchMean((1.5, 1.5, 1.5), (1, 1, 1), (1, 1, 1), 1.9, 0.46, own=0.11, fresh=1),
-    Shrinkage((4, 5, 5), trust=0.7, surprise=0.009, slope=4.3, share=1),
-    PatchMean((2.5, 2.5, 2.5), (1, 1, 1), (0, 0, 0), 0, 0.26, own=0.5, fresh=0.11),
+    PatchMean((1.5, 1.5, 1.5), (1, 1, 1), (1, 1, 1), 2.15, 0.52, own=0.045, fresh=1),
+    Shrinkage((4, 4, 4), trust=1, surprise=0.0085, slope=4, share=1),
+    PatchMean((3.2, 3.2, 3.2), (1, 1, 1), (0, 0, 0), 0, 0.4, own=2.5, fresh=0.085),
 )
 THICK = (
-    PatchMean((1.1, 2.3, 2.3), (0, 2, 2), (0, 1, 1), 2, 0.45, own=0.1, fresh=1),
-    Shrinkage((3, 6, 6), trust=0.7, surprise=0.012, slope=3.5, share=1),
-    PatchMean((1.2, 3.7, 3.7), (0, 2, 2), (0, 0, 0), 0, 0.26, own=0.5, fresh=0.11),
+    PatchMean((1.1, 2.3, 2.3), (0, 2, 2), (0, 1, 1), 2.15, 0.75, own=0.03, fresh=1),
+    Shrinkage((3, 6, 6), trust=2.5, surprise=0.006, slope=4.5, share=1),
+    PatchMean((1.2, 3.7, 3.7), (0, 2, 2), (0, 0, 0), 0, 0.48, own=2, fresh=0.06),
 )
-MAX_SOLID, MAX_THICK = 1.8, 4.5  # a slice's thickness, in the finest voxel edges
+MAX_SOLID, MAX_THICK = 2.0, 5.0  # a slice's thickness, in the finest voxel edges
 
 
 @dataclass(frozen=True)
