@@ -22,7 +22,8 @@ COARSE_PITCH = 4
 # Reconstructed or resampled noise, as in CT, lies in coarse waves, and needs their level. Texture
 # alone seldom makes them the first of these times stronger than fine ones.
 SHARED_EXCESS = (3.5, 5.0)
-FLAT_SHARE = 0.25
+FLAT_SHARE = 0.4  # of the windows that each of the two tests of flatness keeps
+WHITE_TILT, MIN_SHARE = 1.3, 0.03  # the first keeps fewer in an image that is full of edges
 CLIPPED_SHARE = 1 / 8  # of a window's values at an extreme, past which its noise has been cut off
 BRIGHTNESS_BINS = 8
 CHANCE_CORRELATION = 0.25  # faint detail that channels share can look like this much
@@ -33,6 +34,7 @@ MIN_EIGENVALUE = 0.01  # keeps channels that repeat each other from being divide
 class _Spectra:
     mean: np.ndarray  # (n,) of each window
     busy: np.ndarray  # (n,) the mean power of the waves that choose
+    tilt: np.ndarray  # (n,) its ratio to that of the finer ones: about 1 for noise, more at edges
     waves: np.ndarray  # (n, m) the waves that measure
     coarse: np.ndarray  # (n, k) coarser ones, which measure noise that neighbours share
 
@@ -47,16 +49,22 @@ class _Spectra:
         choosing = ~measuring & ~coarse & (pitch > 0)
         weights = choosing / np.maximum(pitch, 1)  # Detail shows first in the coarse waves.
         mean = spectra[:, 0] / math.sqrt(rows * columns)
-        return cls(mean, spectra**2 @ weights, spectra[:, measuring], spectra[:, coarse])
+        both = np.stack([weights, choosing * pitch], 1)
+        busy, fine = (spectra**2 @ (both / np.maximum(both.sum(0), 1e-9))).T
+        return cls(mean, busy, busy / (fine + 1e-300), spectra[:, measuring], spectra[:, coarse])
+
+    def whitest(self, among: np.ndarray) -> np.ndarray:
+        white = np.mean(self.tilt[among] < WHITE_TILT)
+        return _least(self.tilt, among, float(np.clip(white, MIN_SHARE, FLAT_SHARE)))
 
     def flattest(self, among: np.ndarray) -> np.ndarray:
-        count = max(int(FLAT_SHARE * len(among)), FEW_WINDOWS)
-        return among[np.argsort(self.busy[among], kind="stable")[:count]]
+        return _least(self.busy, self.whitest(among), FLAT_SHARE)
 
     def flattest_by_brightness(self, among: np.ndarray) -> list[np.ndarray]:
+        among = self.whitest(among)
         order = among[np.argsort(self.mean[among], kind="stable")]
         bins = min(max(int(FLAT_SHARE * len(order)) // FEW_WINDOWS, 1), BRIGHTNESS_BINS)
-        return [self.flattest(members) for members in np.array_split(order, bins)]
+        return [_least(self.busy, members, FLAT_SHARE) for members in np.array_split(order, bins)]
 
     def variance(self, chosen: np.ndarray, divisors: np.ndarray | float = 1.0) -> float:
         """The median, corrected to the mean of a chi-squared variable (Wilson and Hilferty)."""
@@ -64,15 +72,23 @@ class _Spectra:
         return float(np.median(powers)) / (1 - 2 / (9 * self.waves.shape[1])) ** 3
 
 
+def _least(scores: np.ndarray, among: np.ndarray, share: float) -> np.ndarray:
+    count = max(int(share * len(among)), FEW_WINDOWS)
+    return among[np.argsort(scores[among], kind="stable")[:count]]
+
+
 def estimate(tiles: Sequence[Tile], stated: Stated, axes: Sequence[int], name: str) -> Noise:
     """`axes` are the two of (z, y, x) along which voxels are closest."""
-    values = [t.values.reshape(len(t.values), -1) if t.valid.all() else t.values[:, t.valid] for t in tiles]
+    values = [
+        t.values.reshape(len(t.values), -1) if t.valid.all() else t.values[:, t.valid]
+        for t in tiles
+    ]
     low = np.min([part.min(1) for part in values], 0).astype(float)
     high = np.max([part.max(1) for part in values], 0).astype(float)
     windows = _windows(tiles, axes)
     channels = len(low)
     if not windows.shape[1]:
-        if not (stated.gain if stated.kind == "poisson" else stated.sigma):
+        if (low < high).any() and not (stated.gain if stated.kind == "poisson" else stated.sigma):
             option = "--gain" if stated.kind == "poisson" else "--sigma"
             raise InputError(
                 f"{name} has no patch of usable voxels to estimate the noise from. Give {option}."
@@ -108,7 +124,9 @@ def _windows(tiles: Sequence[Tile], axes: Sequence[int]) -> np.ndarray:
             values = np.moveaxis(tile.values, np.add(axes, 1), (2, 3))
             every = np.s_[..., :: edge // 2, :: edge // 2, :, :]
             whole = view(valid, shape, (1, 2))[every]
-            places = np.argwhere(np.ones(whole.shape[:3], bool) if valid.all() else whole.all((3, 4)))
+            places = np.argwhere(
+                np.ones(whole.shape[:3], bool) if valid.all() else whole.all((3, 4))
+            )
             found.append((view(values, shape, (2, 3))[every], places))
         total = sum(len(places) for _, places in found)
         # A mostly blank image needs a closer look to yield enough windows.

@@ -156,7 +156,7 @@ class Shrinkage(Pass):
         pitch = np.linalg.norm(np.indices(self.window).reshape(3, -1).T / self.window, axis=1)
         noise = (np.exp(self.slope * (pitch - 0.5)) * (pitch > 0)).astype(np.float32)
         shapes = (2 * rows, length), (rows * width + 1, length), (max(rows, width), LANES)
-        work, power = tuple(map(aligned, shapes)), np.float32([self.trust, self.surprise])
+        work, power = tuple(map(aligned, shapes)), np.array([self.trust, self.surprise], np.float32)
         results = []
         for layers in zip(noisy, pilot, strict=True):
             images, sums = piece.holding(*layers), piece.new(2)

@@ -135,11 +135,13 @@ def _sample(inputs: Inputs, runner: Runner, seed: int, weights: list[float]) -> 
         tiles = sample.draw(sources, runner, seed, weights, sample.survey(sources, runner))
     if not tiles:
         raise InputError(f"{inputs.name} has no finite voxel: every value is NaN or infinite.")
-    plateau = tiles[0].values[:, *np.unravel_index(tiles[0].valid.argmax(), tiles[0].valid.shape)]
+    plateau = tiles[0].values.reshape(len(tiles[0].values), -1)[:, tiles[0].valid.argmax()]
     blank = plateau.reshape(-1, 1, 1, 1)
     if not any(((tile.values != blank) & tile.valid).any() for tile in tiles):
         # A small object in a blank field can slip between the tiles.
-        tiles += sample.draw(sources, runner, seed, weights, sample.survey(sources, runner, plateau))
+        tiles += sample.draw(
+            sources, runner, seed, weights, sample.survey(sources, runner, plateau)
+        )
     return tiles
 
 
@@ -159,7 +161,9 @@ class _Denoise:
             return {"image": result}
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(self.method, Levels):
-                clean = [self._by_levels(self.method, image[c], c, inside, keep) for c in noise.noisy]
+                clean = [
+                    self._by_levels(self.method, image[c], c, inside, keep) for c in noise.noisy
+                ]
             else:
                 white = noise.whitened(image)
                 inside &= (np.abs(white) < FAR).all(0)

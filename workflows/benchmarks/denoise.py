@@ -98,7 +98,9 @@ def pictures(seed: int, with_bm3d: bool) -> None:
     ):
         paths = sorted((data_folder() / "denoise" / name).glob("*.png"))
         pairs = with_noise([read_array(path) for path in paths], sigma, seed)
-        cells = compare(name, pairs, sigma, best_setting(pairs, sigma, FLAT_SETTINGS, start), {}, {})
+        cells = compare(
+            name, pairs, sigma, best_setting(pairs, sigma, FLAT_SETTINGS, start), {}, {}
+        )
         cells.append(f"{score(functools.partial(ours, method='paper'), pairs)[0]:.2f}")
         if with_bm3d:
             from bm3d import bm3d
@@ -125,6 +127,9 @@ def real_volumes() -> Iterator[tuple[str, np.ndarray, tuple[float, ...]]]:
         middle = image[tuple(slice(max(n // 2 - 48, 0), n // 2 + 48) for n in image.shape)].values
         spacing = tuple(abs(float(image[dim][1] - image[dim][0])) for dim in image.dims)
         yield name, middle * (255 / float(middle.max())), spacing
+        if name == "nuclei":  # Its own noise hides most of any lead, and binning lessens that.
+            binned = image.astype(float).coarsen(z=2, y=2, x=2).mean().values[:, 16:-16, 16:-16]
+            yield "nuclei, binned", binned * (255 / binned.max()), spacing
 
 
 def volumes(seed: int) -> None:
@@ -134,6 +139,10 @@ def volumes(seed: int) -> None:
         setting = best_setting(pairs, 25, SOLID_SETTINGS, (3, 2, 0.7))
         by_slices = score(functools.partial(ours, slices=True), pairs)[0]
         row(*compare(name, pairs, 25, setting, {}, {"spacing": spacing}), f"{by_slices:.2f}")
+        if name == "isbi2012":  # Its sections are so thick that the peer may do better in 2-D.
+            pairs = list(zip(*pairs[0], strict=True))
+            setting = best_setting(pairs, 25, FLAT_SETTINGS, (5, 4, 0.6))
+            row(*compare("its sections", pairs, 25, setting, {}, {}), "")
 
 
 def kinds(seed: int) -> None:
