@@ -99,9 +99,11 @@ def _lanes(width: int) -> int:
     return -(-width // LANES) * LANES
 
 
-def _aligned(*shape: int) -> np.ndarray:
-    """NaN in float32, starting on a cache line."""
-    buffer = np.full(math.prod(shape) + 16, np.nan, np.float32)
+def _aligned(*shape: int, blank: bool = True) -> np.ndarray:
+    """Float32 that starts on a cache line, and is NaN if blank."""
+    buffer = np.empty(math.prod(shape) + 16, np.float32)
+    if blank:
+        buffer.fill(np.nan)
     return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
@@ -112,8 +114,8 @@ def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
 
     count, depth, height, width = layers.shape
     padded = _lanes(width)
-    source, target = (_aligned(depth, count, height, padded) for _ in range(2))
-    source[..., :width] = layers.swapaxes(0, 1)
+    source, target = (_aligned(depth, count, height, padded, blank=False) for _ in range(2))
+    source[..., :width], source[..., width:] = layers.swapaxes(0, 1), np.nan
     rows, row = _aligned(3, count, padded), _aligned(count, padded + 2 * LANES)
     for each in taps:
         sweep_kernel.blur(source, np.asarray(each, np.float32), rows, row, target)

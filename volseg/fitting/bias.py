@@ -17,7 +17,7 @@ from volseg.models.gaussian import Moments
 
 POINTS = 2**14
 STEPS = 12  # of EM for each degree
-RIDGE = 1e-4  # a voxel; holds the field still where the sample says nothing
+RIDGE = 1e-4  # a voxel; holds the curved terms still where the sample says little
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ def fit_field(
     values = level.features[: len(scale.centre), *index].astype(float)
     values += (scale.centre / scale.spread)[:, None]  # A gain acts about the image's own zero.
     priors = mosaic.priors[:, *index]
-    found = [_climb(values, (z, y, x), priors, field, classes, seed, flat) for flat in (0, 1)]
+    found = [
+        _climb(values, (z, y, x), priors, field, classes, seed, flat) for flat in (False, True)
+    ]
     weights, score = max(found, key=lambda pair: pair[1])
     if field.kind == "radial":
         weights = weights * scale.spread[:, None]
@@ -68,7 +70,7 @@ def _climb(
     field: Field,
     classes: int,
     seed: int,
-    flatten: int,
+    flatten: bool,
 ) -> tuple[np.ndarray, float]:
     design, additive = field.terms(places).astype(float), field.kind == "radial"
     orders = np.full(len(design), 1) if additive else np.sum(field.powers, 1)
@@ -80,24 +82,26 @@ def _climb(
     def corrected() -> np.ndarray:
         return values - weights @ design if additive else values / np.exp(weights @ design)
 
-    def step(
-        posterior: np.ndarray, centres: np.ndarray, trust: np.ndarray, used: np.ndarray
-    ) -> None:
+    def step(posterior: np.ndarray, centres: np.ndarray, trust: np.ndarray, degree: int) -> None:
         """Weighted least squares for the field and the classes' means together."""
+        used = (orders >= 1) & (orders <= degree)
         for channel, seen in enumerate(corrected()):
             expected = centres[:, channel] @ posterior
-            columns = np.concatenate([design[used] * (1 if additive else expected), posterior])
-            gram = (columns * trust) @ columns.T
-            gram += np.diag(RIDGE * gram.diagonal() + 1e-9)
-            change = np.linalg.solve(gram, (columns * trust) @ (seen - expected))
-            weights[channel, used] += (
-                change[: used.sum()] if additive else change[: used.sum()].clip(-1, 1)
+            slope = np.ones_like(seen) if additive else expected
+            columns = np.concatenate([design[used] * slope, posterior])
+            ridge = np.full(len(columns), 1e-9)
+            ridge[: used.sum()] += (trust @ slope**2) * np.where(orders[used] > 1, RIDGE, 1e-6)
+            pull = ridge * np.append(weights[channel, used], np.zeros(len(posterior)))
+            gram = (columns * trust) @ columns.T + np.diag(ridge)
+            change = np.linalg.solve(gram, (columns * trust) @ (seen - expected) - pull)
+            weights[channel, used] += change[: used.sum()].clip(
+                *[None, None] if additive else [-1, 1]
             )
 
     ones = np.ones(values.shape[1])
     for _ in range(4 * flatten):
-        step(ones[None], corrected().mean(1)[None], ones, (orders >= 1) & (orders <= 2))
-    for degree in range(1, 1 + (2 if additive else DEGREE)):
+        step(ones[None], corrected().mean(1)[None], ones, 2)
+    for degree in range(1, DEGREE + 1):
         if len(priors):
             mixture = em.with_priors(corrected(), priors, STEPS)
         else:
@@ -105,9 +109,12 @@ def _climb(
         for _ in range(STEPS):
             seen = corrected()
             found = em.posterior_under(mixture, seen, priors)
-            posterior, trust = found.posterior, 1 / (1 + found.squared / (4 * len(values)))
-            mixture = Moments.weighted(mixture, seen, posterior).update(mixture, True, 1e-6)
-            step(posterior, mixture.means, trust, (orders >= 1) & (orders <= degree))
+            moments = Moments.weighted(mixture, seen, found.posterior)
+            mixture = moments.update(mixture, degree == 1, em.VARIANCE_FLOOR)
+            # Narrow classes show the field best, and outliers do not show it at all.
+            precision = (1 / np.trace(mixture.covariances, axis1=1, axis2=2)) @ found.posterior
+            trust = precision / (1 + found.squared / (4 * len(values)))
+            step(found.posterior, mixture.means, trust, degree)
     weights[:, 0] -= weights @ means
     return weights, found.score
 

@@ -13,6 +13,7 @@ from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
 from volseg.filters.sweeps import Sweeps
 from volseg.fitting import bias, papers, rounds, sampling, screening, start
+from volseg.fitting.edges import field_from_edges
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.fitting.passes import Passes
 from volseg.fitting.rounds import Held, Tuned
@@ -26,7 +27,8 @@ from volseg.models.field import Field
 from volseg.models.gaussian import Mixture
 
 TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
-MEASURED = 4  # times as many voxels are measured as are simulated
+MEASURED_VOXELS = 2**20
+DISTINCT = 0.5  # classes with a shallower valley blend, and their edges show the field better
 APART = 4  # a plateau this many widths from every class is no part of one
 
 
@@ -83,9 +85,9 @@ class _Fit:
         labels, tuned = self._begin(rest, count)
         if plateau and self._is_a_class(plateau, rest, tuned):
             rest, (labels, tuned) = mosaic, self._begin_with(plateau.value, mosaic, rest, count)
-        cost = count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors)
-        voxels = np.clip(regions.size(self.tiles[0].bounds) / 8, *TRIAL_VOXELS) / max(cost, 1)
-        planes = rest.typical(labels, MEASURED * voxels)
+        cost = max(count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors), 1)
+        voxels = np.clip(regions.size(self.tiles[0].bounds) / 32, *TRIAL_VOXELS) / cost
+        planes = rest.typical(labels, MEASURED_VOXELS / cost)
         large = rest.planes(planes)
         planes = large.typical(labels[planes], voxels)
         tuned, trial = rounds.refine(large, planes, tuned, self._held, fitting.seed)
@@ -158,14 +160,25 @@ class _Fit:
     def _field(self, mosaic: Mosaic, count: int) -> Field:
         kind, shape, seed = self.fitting.bias, self.inputs.grid.shape[1:], self.fitting.seed
         fields = [] if kind == "radial" else [bias.flat_field(shape, self.tiles[0].bounds[1:])]
-        if kind != "multiplicative" and (core := self._core()):
-            fields.insert(0, bias.radial_field(shape, core))
+        if kind == "edges" and (
+            edged := field_from_edges(mosaic, self.scale, fields[0], count, seed)
+        ):
+            return edged
+        if kind in ("auto", "radial"):
+            fields.insert(0, bias.radial_field(shape, self._core()))
         levels = start.ladder(mosaic, mosaic.values)
         level = start.clearest(start.starts(levels, count, seed)).level
         found = [bias.fit_field(mosaic, self.scale, level, f, count, seed) for f in fields]
-        return max(found, key=lambda biased: biased.score).field
+        field = max(found, key=lambda biased: biased.score).field
+        if field.kind == "radial":
+            return field
+        flat = bias.corrected(mosaic, self.scale, field)
+        levels = start.ladder(flat, flat.values)
+        if start.clearest(start.starts(levels, count, seed)).valley > DISTINCT:
+            return field
+        return field_from_edges(mosaic, self.scale, field, count, seed) or field
 
-    def _core(self) -> Cylinder | None:
+    def _core(self) -> Cylinder:
         """The axis of a radial field: the scanned core's, or else the middle of the mask's box."""
         if isinstance(self.inputs.mask, Cylinder):
             return self.inputs.mask
@@ -188,7 +201,7 @@ class _Fit:
             found = start.find_start(mosaic, count, self.fitting.seed)
             rough = len(found.level.features) > channels
         labels = found.labels() * inside
-        planes = mosaic.typical(labels, MEASURED * TRIAL_VOXELS[1])
+        planes = mosaic.typical(labels, MEASURED_VOXELS / 2)
         means = found.mixture.means[:, :channels]
         imaging = rounds.first_imaging(mosaic.planes(planes), labels[planes], means, held)
         return labels, rounds.guessed(imaging, mosaic, held, rough)

@@ -18,6 +18,8 @@ from volseg.models.gaussian import Mixture
 from volseg.models.regression import Regression
 
 MAX_BLUR_VARIANCE = 6.0
+# Smoother residuals are texture, and a simulation of that alone would reward sharpening the noise.
+MAX_CORRELATION = np.array([[0.75], [0.55]])
 PURE = 0.97  # a voxel with this share of its surroundings in its class shows only noise
 _GRAINS = np.concatenate([np.linspace(-0.3, 0.5, 81), np.linspace(0.55, 4, 70)])  # variances
 _SMOOTH_SHARES = 1.0, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1
@@ -104,8 +106,7 @@ def regress(mosaic: Mosaic, labels: np.ndarray, guess: Imaging) -> tuple[Regress
 def measure(mosaic: Mosaic, labels: np.ndarray, guess: Imaging, find_blur: bool) -> Imaging:
     """The imaging that best explains the values, given labels from 1."""
     if find_blur:
-        for _ in range(2):
-            guess = dataclasses.replace(guess, blur=_blur_step(mosaic, labels, guess))
+        guess = dataclasses.replace(guess, blur=_blur_step(mosaic, labels, guess))
     regression, pure = regress(mosaic, labels, guess)
     classes = regression.solve(guess.classes.means, VARIANCE_FLOOR)
     found = dataclasses.replace(guess, classes=classes)
@@ -128,7 +129,7 @@ def unbiased(seen: Imaging, truth: Imaging, simulated: Imaging) -> Imaging:
     return Imaging(
         Mixture(seen.classes.weights, means, covariances),
         (seen.blur + truth.blur - simulated.blur).clip(0, MAX_BLUR_VARIANCE),
-        (seen.correlation + truth.correlation - simulated.correlation).clip(-0.5, 0.98),
+        (seen.correlation + truth.correlation - simulated.correlation).clip(-0.5, MAX_CORRELATION),
     )
 
 
@@ -138,10 +139,11 @@ def _whitened(layers: np.ndarray, classes: Mixture) -> np.ndarray:
 
 
 def _blur_step(mosaic: Mosaic, labels: np.ndarray, guess: Imaging) -> np.ndarray:
-    """One Gauss-Newton step: more blur along an axis adds half the second difference along it."""
+    """One Gauss-Newton step in the blur's variance along each axis."""
     expected = guess.expected(labels)
     axes = np.flatnonzero(mosaic.reach)
-    changes = [blur(expected, 0.5 * np.eye(3)[axis]) - expected for axis in axes]
+    wider = (dataclasses.replace(guess, blur=guess.blur + 0.05 * np.eye(3)[axis]) for axis in axes)
+    changes = [(other.expected(labels) - expected) / np.float32(0.05) for other in wider]
     *slopes, residual = (
         mosaic.flat(_whitened(layers, guess.classes)).ravel().astype(float)
         for layers in (*changes, mosaic.values - expected)

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.filters.softmax import winners
 from volseg.filters.sweeps import Sweeps, blur
-from volseg.fitting.imaging import Imaging, measure, unbiased
+from volseg.fitting.imaging import Imaging, measure, regress, unbiased
 from volseg.fitting.mosaic import Mosaic
 from volseg.fitting.tuning import Trial, first_guess, tune
+from volseg.models.em import VARIANCE_FLOOR
 from volseg.models.gaussian import Mixture
 
-ROUNDS = 2, 4, 4  # the steps of tuning in each
+ROUNDS = 2, 3, 3  # the steps of tuning in each
 FIRST_COUNT, MAX_TUNED_COUNT = 3, 48
 FIRST_BLUR = 0.36
-TIDYING = 0.15  # specks of noise in a simulation's truth would teach the tuning to keep them
+TIDYING = 0.2  # specks of noise in a simulation's truth would teach the tuning to keep them
 WORTH_SWEEPS = 0.88  # twice the sweeps cost nearly twice the time, so must bring the score to this
-WORTH_FREEDOM = 0.92
+WORTH_FREEDOM = 0.8  # where classes blend, free covariances mislead more than a simulation shows
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Tuned:
         inside = np.isfinite(mosaic.values[0])
         np.copyto(probability, np.nan, where=~inside)
         tidied = blur(probability, TIDYING * np.array(mosaic.reach))
-        return (tidied.argmax(0) + 1).astype(np.uint8) * inside
+        return winners(tidied) * inside
 
 
 def first_imaging(mosaic: Mosaic, labels: np.ndarray, means: np.ndarray, held: Held) -> Imaging:
@@ -86,11 +88,13 @@ def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool = False) -
 def refine(
     large: Mosaic, planes: np.ndarray, tuned: Tuned, held: Held, seed: int
 ) -> tuple[Tuned, Trial]:
-    """Measure on `large`, and simulate on some of its planes."""
+    """Simulate on some planes of `large`. Classes differ from place to place, so they take all."""
     small, fixed = large.planes(planes), held.coupling is not None
     for index, steps in enumerate(ROUNDS):
         labels = tuned.labels(large)
-        seen = held.onto(measure(large, labels, tuned.imaging, held.blur is None))
+        seen = measure(small, labels[planes], tuned.imaging, held.blur is None)
+        classes = regress(large, labels, seen)[0].solve(seen.classes.means, VARIANCE_FLOOR)
+        seen = held.onto(dataclasses.replace(seen, classes=classes))
         labels, random = labels[planes], np.random.default_rng([seed, index])
         simulated = small.with_values(seen.simulate(labels, random))
         again = measure(simulated, tuned.labels(simulated), seen, held.blur is None)
@@ -111,11 +115,13 @@ def _richer(tuned: Tuned, trial: Trial, held: Held) -> Tuned:
     sizes = np.linalg.slogdet(tuned.imaging.classes.covariances)[1]
     if held.tied is None and tuned.tied and np.ptp(sizes) > 0.5:
         free = dataclasses.replace(trial, classes=tuned.imaging.classes)
-        sweeps = tune(free, tuned.sweeps, 3, fixed)
+        sweeps = tune(free, tuned.sweeps, 2, fixed)
         if (after := free.score(sweeps)) < WORTH_FREEDOM * score:
             tuned, trial, score = Tuned(tuned.imaging, False, sweeps), free, after
     while held.count is None and tuned.sweeps.count < MAX_TUNED_COUNT and score > 1e-4:
-        sweeps = tune(trial, _doubled(tuned.sweeps), 3, fixed)
+        sweeps = tune(trial, _doubled(tuned.sweeps), 1, fixed)
+        if trial.score(sweeps) < score:
+            sweeps = tune(trial, sweeps, 2, fixed)
         if (after := trial.score(sweeps)) > WORTH_SWEEPS * score:
             break
         tuned, score = dataclasses.replace(tuned, sweeps=sweeps), after

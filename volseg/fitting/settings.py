@@ -16,7 +16,7 @@ Numbers = float | tuple[float, ...]
 _CHOICES = {
     "covariance": (None, "auto", "tied", "free"),
     "family": (None, "gaussian", "student", "histogram"),
-    "bias": (None, "auto", "multiplicative", "radial"),
+    "bias": (None, "auto", "multiplicative", "radial", "edges"),
 }
 _LIMITS = {"noise": (1e-150, 1e150), "blur": (0, 5), "correlation": (-0.5, 0.95)}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from volseg.models.gaussian import Mixture
 
 BLURS = 0.25, 0.5, 1.0, 2.0, 4.0, 8.0  # variances, in squared voxels
 CLEAR_GAP = 5.0  # between classes, in units of their spread: no more blur is needed
-WORTHWHILE = 1.04  # the factor by which more blur must widen the gaps
+ROUGH_GAP = 3.0  # closer classes may differ in their noise instead
+WORTHWHILE = 1.1  # the factor by which more blur must widen the gaps
 REAL_VALLEY = 0.15  # the depth of a valley between two classes that are truly two
 MAX_AUTO_CLASSES, MAX_ROUGH_CHANNELS = 16, 4
 LEVEL_SHARE = 0.5  # of the voxels, those on the gentlest slopes, which mix classes least
@@ -66,14 +68,14 @@ class Start:
         features = self.level.features
         # Small classes have few level voxels, so their weights are too low for the whole image.
         even = Mixture(self.mixture.weights**0.5, self.mixture.means, self.mixture.covariances)
-        winners = even.winners(features.reshape(len(features), -1)).reshape(features.shape[1:])
-        return (winners + 1).astype(np.uint8) * np.isfinite(features[0])
+        labels = even.winners(features.reshape(len(features), -1)).reshape(features.shape[1:])
+        return (labels + np.uint8(1)) * np.isfinite(features[0])
 
 
 def ladder(mosaic: Mosaic, layers: np.ndarray, first: int = 0) -> Iterator[Level]:
     reach, done = np.array(mosaic.reach), 0.0
     for variance in BLURS[first:]:
-        layers, done = spread_out(layers, (variance - done) * reach), variance
+        layers, done = np.ascontiguousarray(spread_out(layers, (variance - done) * reach)), variance
         patch = math.prod(np.sqrt(1 + 2 * np.pi * variance * reach))
         where = _level_voxels(mosaic, layers)
         yield Level(layers, where, mosaic.flat(layers, where), patch)
@@ -81,10 +83,15 @@ def ladder(mosaic: Mosaic, layers: np.ndarray, first: int = 0) -> Iterator[Level
 
 def _level_voxels(mosaic: Mosaic, layers: np.ndarray) -> np.ndarray:
     slope = np.zeros(layers.shape[1:], np.float32)
-    for axis in np.flatnonzero(mosaic.reach):
-        lines, total = np.moveaxis(layers, axis + 1, 1), np.moveaxis(slope, axis, 0)
-        rise = np.square(lines[:, 2:] - lines[:, :-2]).sum(0) * np.float32(mosaic.reach[axis])
-        total[1:-1] += np.fmax(rise, 0)
+    total, strides = slope.reshape(-1), np.array(slope.strides) // slope.itemsize
+    # Flat steps wrap round at a tile's faces, which only makes those voxels look steep.
+    for layer, axis in itertools.product(
+        layers.reshape(len(layers), -1), np.flatnonzero(mosaic.reach)
+    ):
+        step = strides[axis]
+        rise = layer[2 * step :] - layer[: -2 * step]
+        rise *= rise * np.float32(mosaic.reach[axis])
+        total[step:-step] += np.fmax(rise, 0, out=rise)
     slopes = slope[mosaic.counted]
     limit = np.quantile(slopes[:: len(slopes) // 2**14 | 1], LEVEL_SHARE)
     return mosaic.counted & (slope <= limit)
@@ -126,11 +133,15 @@ def clearest(candidates: Iterable[Start]) -> Start:
 
 def find_start(mosaic: Mosaic, classes: int, seed: int) -> Start:
     start = clearest(starts(ladder(mosaic, mosaic.values), classes, seed))
-    if start.valley < REAL_VALLEY and len(mosaic.values) <= MAX_ROUGH_CHANNELS:
+    if start.valley >= REAL_VALLEY:
+        return start
+    if len(mosaic.values) <= MAX_ROUGH_CHANNELS and start.gap < ROUGH_GAP:
         rough = clearest(starts(roughness_ladder(mosaic), classes, seed))
         if rough.valley > 0.5 and rough.gap > start.gap:
             return rough
-    return start
+    # Some class makes no peak. It may be textured, and then has few level voxels.
+    level = dataclasses.replace(start.level, points=mosaic.flat(start.level.features))
+    return next(starts([level], classes, seed))
 
 
 def valleys(mosaic: Mosaic, seed: int, most: int = MAX_AUTO_CLASSES) -> list[float]:

@@ -13,7 +13,7 @@ from volseg.blocks import regions
 from volseg.errors import InputError
 from volseg.filters.adaptive import Bilateral
 from volseg.filters.base import MAX_HALO, Filter, Halo, Named, Surroundings, Voxel
-from volseg.filters.softmax import in_pieces, normalised, softmax, total
+from volseg.filters.softmax import in_pieces, normalised, softmax, total, winners
 from volseg.filters.spec import as_filter
 from volseg.filters.sweeps import MAX_COUNT, Posterior, Sweeps, axis_reach
 from volseg.models.gaussian import Mixture
@@ -119,11 +119,7 @@ class Method:
         if self.sweeps:
             return self._swept(layers, around, keep, names)
         layers, inside = layers[:, *keep], around.inside[keep]
-        labels, top = np.ones(inside.shape, np.uint8), layers[0]
-        for label, layer in enumerate(layers[1:], 2):
-            labels = np.maximum(labels, (layer > top) * np.uint8(label))
-            top = np.maximum(top, layer)
-        results = {"label": (labels * inside)[None]}
+        results = {"label": (winners(layers) * inside)[None]}
         if tuple(names) != ("label",):
             results["probability"] = softmax(layers) * inside
             results["confidence"] = results["probability"].max(0, keepdims=True)

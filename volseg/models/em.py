@@ -11,6 +11,7 @@ VARIANCE_FLOOR = 1e-6
 BINS = 192
 MAX_POINTS = 2**14  # of several channels, for which a histogram would be too large
 TRIAL_STEPS, MAX_STEPS = 25, 1000
+MAX_MOVES, CANDIDATES, NEW_SHARE = 3, 16, 0.03  # of a class that EM has wasted
 TOLERANCE = 1e-6  # nats a voxel
 
 
@@ -57,6 +58,11 @@ def fit_mixture(
     best = max(
         (climb(start, expect, True, trial, tolerance) for start in starts), key=lambda c: c.score
     )
+    for _ in range(min(classes // 2, MAX_MOVES)):
+        moved = climb(_moved(best.mixture, points, mass, random), expect, True, trial, tolerance)
+        if moved.score < best.score + 10 * tolerance:
+            break
+        best = moved
     return climb(best.mixture, expect, tied, MAX_STEPS, tolerance)
 
 
@@ -119,6 +125,23 @@ def _starts(
         Mixture(np.full(classes, 1 / classes), means, np.array([width] * classes))
         for means in seeds
     ]
+
+
+def _moved(
+    mixture: Mixture, points: np.ndarray, mass: np.ndarray, random: np.random.Generator
+) -> Mixture:
+    """Join the two classes that are most alike, and put a new one where it would explain most."""
+    kept, freed, _ = min(mixture.neighbours(), key=lambda pair: pair[2])
+    weights, means = mixture.weights.copy(), mixture.means.copy()
+    means[kept] = np.average(means[[kept, freed]], 0, weights[[kept, freed]])
+    weights[kept], weights[freed] = weights[kept] + weights[freed], 1e-12
+    joint, squared = Mixture(weights, means, mixture.covariances).log_joint(points, None)
+    odds = mass * squared.min(0) + 1e-300
+    places = points[:, random.choice(len(odds), CANDIDATES, p=odds / odds.sum())].T
+    others = Mixture(np.full(CANDIDATES, NEW_SHARE), places, [mixture.pooled] * CANDIDATES)  # type: ignore[arg-type]
+    gains = np.logaddexp(others.log_joint(points, None)[0], np.logaddexp.reduce(joint)) @ mass
+    means[freed], weights[freed] = places[gains.argmax()], NEW_SHARE
+    return Mixture(weights / weights.sum(), means, mixture.covariances)
 
 
 def _far_apart(

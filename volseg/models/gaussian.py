@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from volseg.filters.softmax import winners
 from volseg.models.value import ArrayValue
+
+PIECE = 2**15  # voxels, whose arrays stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,11 @@ class Mixture(ArrayValue):
 
     def winners(self, values: np.ndarray) -> np.ndarray:
         """The likeliest class (n,) of values (C, n), worked in float32."""
-        return (self.log_density(values) + np.log(self.weights, dtype="f4")[:, None]).argmax(0)
+        logs, labels = np.log(self.weights, dtype="f4")[:, None], np.empty(values.shape[1], "u1")
+        for start in range(0, len(labels), PIECE):
+            piece = slice(start, start + PIECE)
+            labels[piece] = winners(self.log_density(values[:, piece]) + logs) - 1
+        return labels
 
     def with_pooled_noise(self) -> "Mixture":
         return Mixture(
