@@ -41,6 +41,9 @@ class Model:
         Of freedom, if the classes are Student's t.
     histogram : Histogram or None
         If the classes are histograms.
+    padding : tuple of float
+        The value of a flat region that is no part of the scan. Its voxels take the nearest class,
+        and are no one's neighbours.
     evidence : tuple of float
         If the count of classes was chosen: for 2, 3 and more classes, the depth from 0 to 1 of the
         shallowest valley between two of them.
@@ -54,10 +57,11 @@ class Model:
     field: Field | None = None
     degrees: float | None = None
     histogram: Histogram | None = None
+    padding: tuple[float, ...] = ()
     evidence: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("blur", "correlation", "evidence"):
+        for name in ("blur", "correlation", "padding", "evidence"):
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
 
     @classmethod
@@ -134,6 +138,8 @@ class Model:
             raise ValueError("its degrees of freedom are not above 0")
         if not np.isfinite([self.blur, self.correlation]).all() or len(self.blur) != 3:
             raise ValueError("its blur or correlation is not three numbers")
+        if len(self.padding) not in (0, self.channels) or not np.isfinite(self.padding).all():
+            raise ValueError("its padding is not one number a channel")
         sizes = self.histogram and (len(self.histogram.counts), self.histogram.counts.ndim - 1)
         if (sizes and sizes != self.means.shape) or (
             self.field and len(self.field.weights) != self.channels
@@ -152,6 +158,7 @@ class Model:
             "field": self.field and dataclasses.asdict(self.field),
             "degrees": self.degrees,
             "histogram": self.histogram and self.histogram.to_dict(),
+            "padding": self.padding or None,
             "evidence": self.evidence or None,
         }
         if not self.method.storable:  # A user's own filter is code, which JSON cannot hold.

@@ -1,12 +1,14 @@
 """Segmentation as a recipe: inputs and what to fit, from which a model and jobs are made."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from volseg.blocks.job import BlockFunction, Job, Output
+from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
 from volseg.blocks.sample import any_inside
 from volseg.errors import InputError
@@ -158,6 +160,8 @@ class Segmentation:
             halo, passes = method.halo(voxel), method.sweeps
             function = Layered(model, voxel, names, priors) if model else function
             per_voxel = 4 * (LAYER_COPIES * count + 3 * sources[0].channels + 12)
+        if model and model.padding:
+            function, per_voxel = _Padded(function, model), per_voxel + 3
         return Job(
             "segment",
             sources,
@@ -170,6 +174,25 @@ class Segmentation:
             * max(RING_BYTES, ring_bytes(count, sources[0].channels, passes) * 64 * 128),
             workspace_per_voxel=per_voxel,
         )
+
+
+@dataclass(frozen=True)
+class _Padded:
+    """A block function to which padding is outside, so that it cannot darken the scan's edge."""
+
+    function: BlockFunction
+    model: Model
+
+    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
+        (image, *mask), value = blocks, np.array(self.model.padding)
+        inside = mask[0][0] if mask else np.True_
+        flat = np.logical_and.reduce([image[c] == v for c, v in enumerate(self.model.padding)])
+        results = self.function([image, (inside & ~flat)[None]], keep)
+        nearest = int(self.model.mixture.log_joint(value[:, None], None)[1].argmin())
+        for name, layers in results.items():
+            layer = layers[nearest if name == "probability" else 0]
+            np.copyto(layer, nearest + 1 if name == "label" else 1, where=(flat & inside)[keep])
+        return results
 
 
 def _unfitted(*arguments: Any) -> Any:

@@ -23,6 +23,7 @@ from volseg.io.cylinder import Cylinder, fit_cylinder
 from volseg.io.inputs import Inputs
 from volseg.layers.methods import reach_of
 from volseg.model import MAX_CHANNELS, Model
+from volseg.models import em
 from volseg.models.field import Field
 from volseg.models.gaussian import Mixture
 
@@ -61,6 +62,13 @@ def _in_order(model: Model) -> Model:
     return dataclasses.replace(model, mixture=model.mixture.take(order), histogram=found)
 
 
+def _with_class(model: Model, value: tuple[float, ...], share: float) -> Model:
+    old = model.mixture
+    weights, means = [share, *old.weights * (1 - share)], [value, *old.means]
+    mixture = Mixture(*map(np.array, (weights, means, [old.covariances[0], *old.covariances])))
+    return dataclasses.replace(model, mixture=mixture)
+
+
 @dataclass(frozen=True)
 class _Fit:
     inputs: Inputs
@@ -77,18 +85,40 @@ class _Fit:
             return exact
         mosaic = screening.without_spikes(mosaic)
         plateau = screening.find_plateau(mosaic)
-        rest, field = plateau.rest if plateau else mosaic, None
+        mosaic, field = plateau.rest if plateau else mosaic, None
         if fitting.bias:
-            field = self._field(rest, self._count(rest)[0])
-            rest, mosaic = (bias.corrected(part, scale, field) for part in (rest, mosaic))
-        count, evidence = self._count(rest)
-        labels, tuned = self._begin(rest, count)
-        if plateau and self._is_a_class(plateau, rest, tuned):
-            rest, (labels, tuned) = mosaic, self._begin_with(plateau.value, mosaic, rest, count)
+            field = self._field(mosaic, self._count(mosaic)[0])
+            mosaic = bias.corrected(mosaic, scale, field)
+        count, evidence = self._count(mosaic)
+        begun = self._begin(mosaic, count)
+        padding = self._padding(plateau, begun[1].imaging.classes)
+        spare = bool(padding) and self._has_spare(mosaic, count)
+        if spare and count == 2:
+            model = Model(
+                scale.undo(em.fit_mixture(mosaic.flat(mosaic.values), 1, True, 0).mixture),
+                sweeps=Sweeps(),
+            )
+        else:
+            model = self._tuned(
+                mosaic, *(self._begin(mosaic, count - 1) if spare else begun), field
+            )
+        if plateau and spare:
+            model = _with_class(model, padding, plateau.share)
+        elif plateau and padding and not fitting.given:
+            warn(
+                f"{plateau.share:.0%} of {self.inputs.name} is a flat {padding[0]:g}, which was left "
+                "out of the fit and joins the nearest class. A mask keeps it out of the volumes too."
+            )
+        return dataclasses.replace(model, field=field, evidence=tuple(evidence), padding=padding)
+
+    def _tuned(
+        self, mosaic: Mosaic, labels: np.ndarray, tuned: Tuned, field: Field | None
+    ) -> Model:
+        fitting, scale, count = self.fitting, self.scale, len(tuned.classes.means)
         cost = max(count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors), 1)
         voxels = np.clip(regions.size(self.tiles[0].bounds) / 32, *TRIAL_VOXELS) / cost
-        planes = rest.typical(labels, MEASURED_VOXELS / cost)
-        large = rest.planes(planes)
+        planes = mosaic.typical(labels, MEASURED_VOXELS / cost)
+        large = mosaic.planes(planes)
         planes = large.typical(labels[planes], voxels)
         tuned, trial = rounds.refine(large, planes, tuned, self._held, fitting.seed)
         sources = self.inputs.with_priors(field or (fitting.given.field if fitting.given else None))
@@ -103,9 +133,7 @@ class _Fit:
         if fitting.given and fitting.noise is None:
             model = dataclasses.replace(model, mixture=fitting.given.mixture)
         blur, correlation = np.sqrt(imaging.blur).round(3), imaging.correlation[0].round(3)
-        return dataclasses.replace(
-            model, blur=blur, correlation=correlation, field=field, evidence=tuple(evidence)
-        )
+        return dataclasses.replace(model, blur=blur, correlation=correlation)
 
     @property
     def _held(self) -> Held:
@@ -206,33 +234,25 @@ class _Fit:
         imaging = rounds.first_imaging(mosaic.planes(planes), labels[planes], means, held)
         return labels, rounds.guessed(imaging, mosaic, held, rough)
 
-    def _is_a_class(self, plateau: screening.Plateau, rest: Mosaic, tuned: Tuned) -> bool:
-        """A plateau far from the other values is a class if those cannot fill the count."""
-        classes, count = tuned.imaging.classes, len(tuned.classes.means)
-        if self.fitting.given or len(rest.priors):
-            return False
-        if classes.log_joint(plateau.value[:, None], None)[1].min() < APART**2:
-            return False
-        if start.supported(start.valleys(rest, self.fitting.seed, count)) < count:
-            return True
-        value = ", ".join(
-            f"{v:.6g}" for v in (plateau.value * self.scale.spread + self.scale.centre).round(3) + 0
-        )
-        warn(
-            f"{plateau.share:.0%} of {self.inputs.name} is a flat {value}, which was left out of "
-            "the fit and joins the nearest class. A mask keeps it out of the volumes too."
-        )
-        return False
+    def _padding(self, plateau: screening.Plateau | None, classes: Mixture) -> tuple[float, ...]:
+        """The plateau's value, if it is too far from every class to be a clipped part of one."""
+        if plateau is None:
+            return ()
+        (tile, z), (y, x) = divmod(plateau.place[0], plateau.rest.depth), plateau.place[1:]
+        value = self.tiles[tile].values[: len(self.scale.centre), z, y, x].astype(float)
+        squared = self.scale.undo(classes).log_joint(value[:, None], None)[1]
+        return tuple(value.tolist()) if squared.min() > APART**2 else ()
 
-    def _begin_with(
-        self, value: np.ndarray, whole: Mosaic, rest: Mosaic, count: int
-    ) -> tuple[np.ndarray, Tuned]:
-        levels = start.ladder(rest, rest.values)
-        found = start.clearest(start.starts(levels, count - 1, self.fitting.seed))
-        labels = (found.labels() + np.uint8(1)) * np.isfinite(whole.values[0])
-        means = np.array([value, *found.mixture.means])
-        imaging = rounds.first_imaging(whole, labels, means, self._held)
-        return labels, rounds.guessed(imaging, whole, self._held)
+    def _has_spare(self, mosaic: Mosaic, count: int) -> bool:
+        """Whether the voxels besides the padding cannot fill the count of classes."""
+        fitting = self.fitting
+        if (
+            not isinstance(fitting.classes, int)
+            or len(mosaic.priors)
+            or fitting.family == "histogram"
+        ):
+            return False
+        return start.supported(start.valleys(mosaic, fitting.seed, count)) < count
 
     def _for_papers(
         self, tuned: Tuned, large: Mosaic, small: Mosaic, trial: Trial, passes: Passes

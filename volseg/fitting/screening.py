@@ -13,7 +13,7 @@ SPIKE_RANGES = 0.75  # how far past the range of lasting values a lone voxel mus
 
 @dataclass(frozen=True)
 class Plateau:
-    value: np.ndarray  # (C,)
+    place: tuple[int, ...]  # one of its voxels in the mosaic
     share: float
     rest: Mosaic
 
@@ -57,9 +57,8 @@ def find_plateau(mosaic: Mosaic) -> Plateau | None:
     rest = mosaic.with_values(np.where(patches & equal, np.float32(np.nan), values))
     if np.count_nonzero(rest.counted & ~equal) < 100:
         return None
-    return Plateau(
-        value.astype(float), 1 - np.count_nonzero(np.isfinite(rest.values[0])) / inside, rest
-    )
+    place = tuple(map(int, np.unravel_index((flat & equal).argmax(), flat.shape)))
+    return Plateau(place, 1 - np.count_nonzero(np.isfinite(rest.values[0])) / inside, rest)
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from volseg.layers.methods import Method, checked_count, checked_number
 from volseg.model import MAX_CLASSES, Model
 
 Numbers = float | tuple[float, ...]
-_CHOICES = {
+_CHOICES: dict[str, tuple[Any, ...]] = {
     "covariance": (None, "auto", "tied", "free"),
     "family": (None, "gaussian", "student", "histogram"),
     "bias": (None, "auto", "multiplicative", "radial", "edges"),

@@ -17,7 +17,7 @@ from volseg.models.gaussian import Mixture
 
 BLURS = 0.25, 0.5, 1.0, 2.0, 4.0, 8.0  # variances, in squared voxels
 CLEAR_GAP = 5.0  # between classes, in units of their spread: no more blur is needed
-ROUGH_GAP = 3.0  # closer classes may differ in their noise instead
+ROUGH_VALLEY = 0.3  # edges are rough too, so classes that only roughness parts need a deeper one
 WORTHWHILE = 1.1  # the factor by which more blur must widen the gaps
 REAL_VALLEY = 0.15  # the depth of a valley between two classes that are truly two
 MAX_AUTO_CLASSES, MAX_ROUGH_CHANNELS = 16, 4
@@ -102,7 +102,7 @@ def roughness_ladder(mosaic: Mosaic) -> Iterator[Level]:
     detail = np.abs(mosaic.values - blur(mosaic.values, 0.25 * np.array(mosaic.reach))).sum(0)
     detail = np.sqrt(detail / np.nanmean(detail))
     layers = np.concatenate([mosaic.values, detail[None] / np.nanstd(detail)])
-    return ladder(mosaic, layers.astype(np.float32), first=2)
+    return ladder(mosaic, layers.astype(np.float32), first=3)
 
 
 def from_priors(mosaic: Mosaic, level: Level) -> Mixture:
@@ -117,7 +117,7 @@ def starts(levels: Iterable[Level], classes: int, seed: int) -> Iterator[Start]:
         yield Start(level, em.fit_mixture(level.points, classes, True, seed, rough=True).mixture)
 
 
-def clearest(candidates: Iterable[Start]) -> Start:
+def clearest(candidates: Iterable[Start], valley: float = REAL_VALLEY) -> Start:
     """The start at the least blur, unless more sets its classes further apart."""
     best, misses = None, 0
     for start in candidates:
@@ -125,7 +125,7 @@ def clearest(candidates: Iterable[Start]) -> Start:
             best, misses = start, 0
         else:
             misses += 1
-        if (best.gap > CLEAR_GAP and best.valley > REAL_VALLEY) or (misses == 2 and best.gap > 2.5):
+        if (best.gap > CLEAR_GAP and best.valley > valley) or (misses == 2 and best.gap > 2.5):
             break
     assert best is not None
     return best
@@ -135,9 +135,12 @@ def find_start(mosaic: Mosaic, classes: int, seed: int) -> Start:
     start = clearest(starts(ladder(mosaic, mosaic.values), classes, seed))
     if start.valley >= REAL_VALLEY:
         return start
-    if len(mosaic.values) <= MAX_ROUGH_CHANNELS and start.gap < ROUGH_GAP:
-        rough = clearest(starts(roughness_ladder(mosaic), classes, seed))
-        if rough.valley > 0.5 and rough.gap > start.gap:
+    if len(mosaic.values) <= MAX_ROUGH_CHANNELS:
+        candidates = starts(roughness_ladder(mosaic), classes, seed)
+        rough = next(candidates)
+        if rough.gap > start.gap:
+            rough = clearest(itertools.chain([rough], candidates), ROUGH_VALLEY)
+        if rough.valley > ROUGH_VALLEY and rough.gap > start.gap:
             return rough
     # Some class makes no peak. It may be textured, and then has few level voxels.
     level = dataclasses.replace(start.level, points=mosaic.flat(start.level.features))
@@ -157,7 +160,7 @@ def valleys(mosaic: Mosaic, seed: int, most: int = MAX_AUTO_CLASSES) -> list[flo
         depths.append(max(start.valley for start in starts(plain, classes, seed)))
         if depths[-1] < REAL_VALLEY and len(mosaic.values) <= MAX_ROUGH_CHANNELS:
             deepest = max(start.valley for start in starts(rough, classes, seed))
-            depths[-1] = deepest if deepest > 0.5 else depths[-1]
+            depths[-1] = deepest if deepest > ROUGH_VALLEY else depths[-1]
         if len(depths) > 2 and max(depths[-2:]) < REAL_VALLEY:
             break
     return depths
