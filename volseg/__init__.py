@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from volseg.api.layers import fuse as fuse
     from volseg.api.layers import log_likelihood as log_likelihood
     from volseg.api.layers import smooth as smooth
+    from volseg.api.plotting import plot as plot
     from volseg.api.segmenting import fit as fit
     from volseg.api.segmenting import segment as segment
+    from volseg.api.tissues import brain as brain
     from volseg.filters.adaptive import Bilateral as Bilateral
     from volseg.filters.adaptive import Structure as Structure
     from volseg.filters.adaptive import Trilateral as Trilateral
@@ -35,6 +37,8 @@ _LAZY = {
     "api.denoising": "denoise",
     "api.files": "open save",
     "api.layers": "log_likelihood smooth fuse decide",
+    "api.plotting": "plot",
+    "api.tissues": "brain",
     "api.segmenting": "fit segment",
     "filters.adaptive": "Bilateral Structure Trilateral",
     "filters.base": "Chain Filter",

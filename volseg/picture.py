@@ -10,9 +10,9 @@ from volseg.colours import class_colour
 GAP, TITLE = 8, 30
 
 
-def grey(plane: np.ndarray) -> np.ndarray:
-    """A slice as RGB, with all but its extreme values in range."""
-    low, high = np.nanquantile(plane.astype(float), [0.005, 0.995])
+def grey(plane: np.ndarray, limits: np.ndarray | None = None) -> np.ndarray:
+    """A slice as RGB, by default with all but its extreme values in range."""
+    low, high = np.nanquantile(plane.astype(float), [0.005, 0.995]) if limits is None else limits
     levels = np.nan_to_num((plane - low) / (high - low or 1)).clip(0, 1) * 255
     return np.repeat(levels.astype(np.uint8)[..., None], 3, -1)
 

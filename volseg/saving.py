@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, cast
@@ -136,8 +136,8 @@ class Saving:
         job = dataclasses.replace(self.recipe, inputs=inputs.as_if_staged(runner)).job()  # type: ignore[type-var]
         return dataclasses.replace(job, preparing=max(job.preparing, inputs.staging_memory(runner)))
 
-    def run(self) -> dict[str, Any]:
-        """Returns the finished output's record."""
+    def run(self, then: Callable[[Any, dict[str, Any]], None] | None = None) -> dict[str, Any]:
+        """Returns the finished output's record. `then` gets the recipe too, while it is staged."""
         recipe, writer = self.recipe, self.writer
         destination, runner = writer.destination, writer.runner
         with destination.locked():
@@ -168,4 +168,7 @@ class Saving:
                 if isinstance(writer, FolderWriter) and writer.documents:
                     compose = functools.partial(cast(FolderRecipe, ready).compose, runner=runner)
                     writer = dataclasses.replace(writer, compose=compose)
-                return writer.write(ready.job, request, ready.details(), resume)
+                record = writer.write(ready.job, request, ready.details(), resume)
+                if then:
+                    then(ready, record)
+                return record

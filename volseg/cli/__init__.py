@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from volseg.cli import convert, decide, demo, denoise, fit, info, segment
+from volseg.cli import brain, convert, decide, demo, denoise, fit, info, segment
 from volseg.errors import InputError, InputWarning
 from volseg.version import __version__
 
@@ -23,6 +23,7 @@ app = App(
 _COMMANDS: tuple[Any, ...] = (
     segment.segment,
     fit.fit,
+    brain.brain,
     decide.decide,
     denoise.denoise,
     convert.convert,

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from volseg.cli import jobs, tables
+from volseg.cli import jobs
 from volseg.cli.options import Running
 from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
 from volseg.io.formats import is_url, local_path, split_suffix
+from volseg.report.summary import plain_unit
 from volseg.report.table import csv_text
 from volseg.saving import Saving
 
@@ -132,9 +133,7 @@ def _finished(task: Saving) -> dict[str, Any] | None:
 
 
 def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[tuple[Any, ...]]:
-    unit = tables.volume_unit(grid) if grid.calibrated else "voxel"
-    # ASCII reads the same in every spreadsheet, whatever encoding it assumes.
-    unit = unit.translate(str.maketrans({"µ": "u", "³": "^3", "²": "^2", "Å": "angstrom"}))
+    unit = plain_unit(grid)
     for frame, counts in enumerate(record["counts"]):
         for label, count in zip(record["classes"], counts, strict=True):
             share, volume = count / max(sum(counts), 1), count * grid.voxel_size

@@ -13,6 +13,7 @@ def fit(
     *,
     output: options.OutputPath,
     classes: str,
+    report: str | None = None,
     modelling: options.Modelling = options.MODELLING,
     reading: options.Reading = options.READING,
     running: options.Running = options.RUNNING,
@@ -27,18 +28,25 @@ def fit(
         The JSON file to write.
     classes
         How many classes to fit, or auto.
+    report
+        Write an HTML preview on tiles from the centre, rim and ends, with the full run's time.
     """
     from volseg.cli import jobs, tables
     from volseg.fitting.sampling import SAMPLE_BYTES
+    from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
     from volseg.io.scratch import Scratch
+    from volseg.report import segmentation as reporting
     from volseg.segmentation import Segmentation, beside_priors
     from volseg.units import format_bytes
 
     fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
     inputs = Inputs.open(images, modelling.mask, reading.selection(folder))
     inputs = beside_priors(inputs, modelling.priors)
-    jobs.check_model_path(output, inputs.paths, running.overwrite)
+    jobs.check_text_path(output, "model", inputs.paths, running.overwrite)
+    if report:
+        taken = [*inputs.paths, local_path(output)]
+        jobs.check_text_path(report, "report", taken, running.overwrite)
     jobs.introduce(inputs, running)
     with running.runner() as runner, Scratch(folder) as scratch:
         runner.slots_for(max(SAMPLE_BYTES * runner.local, inputs.staging_memory(runner)), "fit")
@@ -46,8 +54,12 @@ def fit(
             print(f"Scratch  up to {format_bytes(inputs.scratch_bytes(runner))} in {folder}")
             return
         recipe = Segmentation(inputs, fitting, slices=modelling.slices)
-        model = recipe.prepared(inputs.staged(runner, scratch), runner).model
-    assert model is not None
-    jobs.write_text(output, model.to_json())
-    running.say(f"Wrote {output}\n{tables.settings_table(model, inputs.grid)}\n")
+        recipe = recipe.prepared(inputs.staged(runner, scratch), runner)
+        model = recipe.model
+        assert model is not None
+        jobs.write_text(output, model.to_json())
+        if report:
+            jobs.write_text(report, reporting.report(recipe, runner))
+    running.say(f"Wrote {' and '.join(filter(None, [output, report]))}")
+    running.say(tables.settings_table(model, inputs.grid) + "\n")
     running.say(tables.model_table(model))

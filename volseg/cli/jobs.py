@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
 from volseg.io.reader import reading
 from volseg.io.shards import commit
-from volseg.model import Model
+from volseg.model import FORMAT, Model
+from volseg.report.page import GENERATOR
 from volseg.saving import Recipe, Saving
 from volseg.units import format_bytes, format_shape
 
@@ -57,7 +58,9 @@ def saving(
     )
 
 
-def carry_out(task: Saving, running: Running) -> dict[str, Any] | None:
+def carry_out(
+    task: Saving, running: Running, then: Callable[..., None] | None = None
+) -> dict[str, Any] | None:
     """The finished output's record, or None after a dry run."""
     writer = task.writer
     if running.dry_run:
@@ -66,7 +69,7 @@ def carry_out(task: Saving, running: Running) -> dict[str, Any] | None:
         return None
     if writer.destination.unfinished() and not running.overwrite:
         running.say(f"Found unfinished work in {writer.destination.name}.")
-    record = task.run()
+    record = task.run(then)
     name = Path(writer.destination.name)
     if isinstance(writer, FolderWriter):
         running.say(f"Wrote {', '.join(path.name for path in writer.paths)} in {name}")
@@ -133,7 +136,8 @@ def _model_in(path: Path, name: str) -> Model:
         return Model.from_json(path.read_bytes(), name)
 
 
-def check_model_path(name: str, taken: Sequence[Path], overwrite: bool) -> None:
+def check_text_path(name: str, kind: str, taken: Sequence[Path], overwrite: bool) -> None:
+    """For a model or a report, which may replace only another of its kind."""
     path = local_path(name)
     refuse_inputs(path, name, taken)
     if (
@@ -145,16 +149,18 @@ def check_model_path(name: str, taken: Sequence[Path], overwrite: bool) -> None:
         )
     if not path.exists():
         return
-    try:
-        _model_in(path, name)
-    except InputError:
-        raise InputError(
-            f"{name} already exists and is no volseg model. Choose another name."
-        ) from None
+    mark = GENERATOR.html if kind == "report" else f'"{FORMAT}"'
+    if not path.is_file() or mark.encode() not in _beginning(path):
+        raise InputError(f"{name} already exists and is no volseg {kind}. Choose another name.")
     if not overwrite:
         raise InputError(
             f"{name} already exists. Add --overwrite to replace it, or choose another name."
         )
+
+
+def _beginning(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1000)
 
 
 def write_text(name: str | Path, text: str) -> None:

@@ -1,7 +1,7 @@
 """volseg segment"""
 
 import functools
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -19,6 +19,7 @@ def segment(
     probabilities: bool = False,
     confidence: bool = False,
     save_model: str | None = None,
+    report: str | None = None,
     each: bool = False,
     suffix: str | None = None,
     modelling: options.Modelling = options.MODELLING,
@@ -44,6 +45,8 @@ def segment(
         Also write the probability of the chosen class.
     save_model
         Write the model to this JSON file.
+    report
+        Write an HTML page with slices, the histogram, volumes and settings.
     each
         Run the images as separate jobs, and write one table of volumes.
     suffix
@@ -55,6 +58,8 @@ def segment(
         raise InputError(
             "With --each, every result holds its own model. To share one, see `volseg fit`."
         )
+    if each and report:
+        raise InputError("--report is for one image. Run it without --each.")
     if suffix and not each:
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
     from volseg.blocks.runner import Runner
@@ -83,11 +88,20 @@ def segment(
                 images, modelling.mask, output, suffix, functools.partial(prepare, runner), running
             )
         task = prepare(runner, images, modelling.mask, output)
-        if save_model:
-            destination = task.writer.destination
-            taken = [*destination.inputs, destination.path, *task.writer.files.values()]
-            jobs.check_model_path(save_model, taken, running.overwrite)
-        record = jobs.carry_out(task, running)
+        destination = task.writer.destination
+        taken = [*destination.inputs, destination.path, *task.writer.files.values()]
+        for kind, name in {"model": save_model, "report": report}.items():
+            if name:
+                jobs.check_text_path(name, kind, taken, running.overwrite)
+                taken.append(local_path(name))
+
+        def describe(recipe: Segmentation, record: dict[str, Any]) -> None:
+            from volseg.report import segmentation
+
+            jobs.write_text(str(report), segmentation.report(recipe, runner, record))
+            running.say(f"Wrote {report}")
+
+        record = jobs.carry_out(task, running, describe if report else None)
     if record:
         fitted = Model.from_dict(record["model"])
         if save_model:

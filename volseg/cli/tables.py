@@ -9,7 +9,6 @@ from volseg.grid import Grid
 from volseg.model import Model
 from volseg.report import summary
 from volseg.report.summary import describe_spacing as describe_spacing
-from volseg.report.summary import volume_unit as volume_unit
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:

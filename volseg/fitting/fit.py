@@ -106,8 +106,8 @@ class _Fit:
             model = _with_class(model, padding, plateau.share)
         elif plateau and padding and not fitting.given:
             warn(
-                f"{plateau.share:.0%} of {self.inputs.name} is a flat {padding[0]:g}, which was left "
-                "out of the fit and joins the nearest class. A mask keeps it out of the volumes too."
+                f"{plateau.share:.0%} of {self.inputs.name} is a flat {padding[0]:g}, which was "
+                "left out of the fit and joins the nearest class. A mask would leave it out."
             )
         return dataclasses.replace(model, field=field, evidence=tuple(evidence), padding=padding)
 
@@ -119,8 +119,7 @@ class _Fit:
         voxels = np.clip(regions.size(self.tiles[0].bounds) / 32, *TRIAL_VOXELS) / cost
         planes = mosaic.typical(labels, MEASURED_VOXELS / cost)
         large = mosaic.planes(planes)
-        planes = large.typical(labels[planes], voxels)
-        tuned, trial = rounds.refine(large, planes, tuned, self._held, fitting.seed)
+        tuned, trial = rounds.refine(large, voxels, tuned, self._held, fitting.seed)
         sources = self.inputs.with_priors(field or (fitting.given.field if fitting.given else None))
         passes = Passes(sources, self.tiles[0].bounds, scale, mosaic.reach, self.runner)
         if fitting.every_voxel and fitting.wanted.name != "gmm":
@@ -129,7 +128,7 @@ class _Fit:
         tuned = dataclasses.replace(tuned, imaging=imaging)
         model = Model(scale.undo(tuned.classes), sweeps=tuned.sweeps)
         if fitting.wanted.name != "auto":
-            model = self._for_papers(tuned, large, large.planes(planes), trial, passes)
+            model = self._for_papers(tuned, large, trial, passes)
         if fitting.given and fitting.noise is None:
             model = dataclasses.replace(model, mixture=fitting.given.mixture)
         blur, correlation = np.sqrt(imaging.blur).round(3), imaging.correlation[0].round(3)
@@ -254,9 +253,7 @@ class _Fit:
             return False
         return start.supported(start.valleys(mosaic, fitting.seed, count)) < count
 
-    def _for_papers(
-        self, tuned: Tuned, large: Mosaic, small: Mosaic, trial: Trial, passes: Passes
-    ) -> Model:
+    def _for_papers(self, tuned: Tuned, large: Mosaic, trial: Trial, passes: Passes) -> Model:
         fitting, scale, voxel = self.fitting, self.scale, self.voxel
         method, family = fitting.wanted.with_default_filter(voxel), fitting.family or "gaussian"
         refit = not fitting.given and not fitting.noise
@@ -274,6 +271,7 @@ class _Fit:
         if given := fitting.given:
             model = dataclasses.replace(model, degrees=given.degrees, histogram=given.histogram)
         if method.name == "bf-gmm" and refit and family == "gaussian":
+            small = large.planes(large.typical(tuned.labels(large), TRIAL_VOXELS[0]))
             return papers.filtered_em(model, small, scale, voxel)
         if method.name in ("msl", "gmmf"):
             return papers.calibrated(model, trial, scale, voxel)

@@ -14,6 +14,7 @@ from volseg.models.em import VARIANCE_FLOOR
 from volseg.models.gaussian import Mixture
 
 ROUNDS = 2, 3, 3  # the steps of tuning in each
+MEASURED_MORE = 4
 FIRST_COUNT, MAX_TUNED_COUNT = 3, 48
 FIRST_BLUR = 0.36
 TIDYING = 0.2  # specks of noise in a simulation's truth would teach the tuning to keep them
@@ -86,27 +87,43 @@ def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool = False) -
 
 
 def refine(
-    large: Mosaic, planes: np.ndarray, tuned: Tuned, held: Held, seed: int
+    large: Mosaic, voxels: float, tuned: Tuned, held: Held, seed: int
 ) -> tuple[Tuned, Trial]:
-    """Simulate on some planes of `large`. Classes differ from place to place, so they take all."""
-    small, fixed = large.planes(planes), held.coupling is not None
+    """Simulate about so many voxels. Classes differ from place to place, so they take all."""
     for index, steps in enumerate(ROUNDS):
         labels = tuned.labels(large)
-        seen = measure(small, labels[planes], tuned.imaging, held.blur is None)
-        classes = regress(large, labels, seen)[0].solve(seen.classes.means, VARIANCE_FLOOR)
-        seen = held.onto(dataclasses.replace(seen, classes=classes))
-        labels, random = labels[planes], np.random.default_rng([seed, index])
-        simulated = small.with_values(seen.simulate(labels, random))
-        again = measure(simulated, tuned.labels(simulated), seen, held.blur is None)
-        shares = np.bincount(labels[small.counted], minlength=len(seen.classes.means) + 1)[1:]
-        known = dataclasses.replace(seen.classes, weights=(shares + 1e-3) / shares.sum())
-        imaging = unbiased(seen, dataclasses.replace(seen, classes=known), again)
-        tuned = dataclasses.replace(tuned, imaging=held.onto(imaging))
-        trial = Trial.of(small, labels, tuned.imaging, tuned.classes, seed + index + 1)
-        tuned = dataclasses.replace(tuned, sweeps=tune(trial, tuned.sweeps, steps, fixed))
+        # The last measurement is the one that is kept, so it sees more.
+        more = MEASURED_MORE if index == len(ROUNDS) - 1 else 1
+        planes = large.typical(labels, more * voxels)
+        imaging = _measured(
+            large, labels, planes, tuned, held, np.random.default_rng([seed, index])
+        )
+        tuned, planes = dataclasses.replace(tuned, imaging=imaging), large.typical(labels, voxels)
+        trial = Trial.of(large.planes(planes), labels[planes], imaging, tuned.classes, seed + index)
+        sweeps = tune(trial, tuned.sweeps, steps, held.coupling is not None)
+        tuned = dataclasses.replace(tuned, sweeps=sweeps)
         if index == len(ROUNDS) - 2:
             tuned = _richer(tuned, trial, held)
     return tuned, trial
+
+
+def _measured(
+    large: Mosaic,
+    labels: np.ndarray,
+    planes: np.ndarray,
+    tuned: Tuned,
+    held: Held,
+    random: np.random.Generator,
+) -> Imaging:
+    small, find_blur = large.planes(planes), held.blur is None
+    seen = measure(small, labels[planes], tuned.imaging, find_blur)
+    classes = regress(large, labels, seen)[0].solve(seen.classes.means, VARIANCE_FLOOR)
+    seen, labels = held.onto(dataclasses.replace(seen, classes=classes)), labels[planes]
+    simulated = small.with_values(seen.simulate(labels, random))
+    again = measure(simulated, tuned.labels(simulated), seen, find_blur)
+    shares = np.bincount(labels[small.counted], minlength=len(classes.means) + 1)[1:]
+    known = dataclasses.replace(seen.classes, weights=(shares + 1e-3) / shares.sum())
+    return held.onto(unbiased(seen, dataclasses.replace(seen, classes=known), again))
 
 
 def _richer(tuned: Tuned, trial: Trial, held: Held) -> Tuned:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from volseg.blocks.regions import Region
+from volseg.blocks.regions import Region, Shape, extent
 from volseg.blocks.source import Source, View
 from volseg.filters.softmax import total
 from volseg.models.field import Field
@@ -33,3 +33,17 @@ class WithPriors(View):
         shares = np.nan_to_num(np.concatenate(priors, dtype=np.float32), posinf=0).clip(0, None)
         shares = shares / np.maximum(total(shares), np.float32(1e-30)) + np.float32(PRIOR_FLOOR)
         return np.concatenate([image, np.log(shares / total(shares))], dtype=self.dtype)
+
+
+class FieldMap(Source):
+    """A multiplicative field's values, which are 1 if there is none."""
+
+    def __init__(self, field: Field | None, shape: Shape, channels: int) -> None:
+        self.field, self.shape = field, shape
+        self.channels, self.dtype = channels, np.dtype(np.float32)
+
+    def read(self, region: Region) -> np.ndarray:
+        values, (z, y, x) = np.ones((self.channels, *extent(region)), "f4"), np.ogrid[region[1:]]
+        for channel in range(self.channels):
+            values[channel] = self.field.at((z, y, x), channel) if self.field else 1
+        return values

@@ -47,12 +47,16 @@ def element(tag: str, *children: Any, **attributes: Any) -> Markup:
     return Markup(f"<{tag}{named}>" + ("" if tag in ("img", "meta") else f"{inner}</{tag}>"))
 
 
+GENERATOR = element("meta", name="generator", content="volseg")
+
+
 def page(title: str, *parts: Markup | str) -> str:
     head = element(
         "head",
         element("meta", charset="utf-8"),
         element("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        GENERATOR,
         element("title", title),
         element("style", Markup(_STYLE)),
     )

@@ -85,3 +85,19 @@ def volume_rows(record: dict[str, Any], grid: Grid) -> Rows:
             for size in counts * grid.voxel_size / frames
         ]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def plain_unit(grid: Grid) -> str:
+    """ASCII reads the same in every spreadsheet, whatever encoding it assumes."""
+    unit = volume_unit(grid) if grid.calibrated else "voxel"
+    return unit.translate(str.maketrans({"µ": "u", "³": "^3", "²": "^2", "Å": "angstrom"}))
+
+
+def estimate(seconds: float, cores: int) -> str:
+    amount, unit = next(
+        (seconds / length, unit)
+        for length, unit in ((3600, "h"), (60, "min"), (1, "s"))
+        if seconds >= 2 * length or length == 1
+    )
+    time = f"{max(amount, 1):,.0f} {unit}"
+    return f"The full run should take about {time} on {cores} core(s), besides writing."

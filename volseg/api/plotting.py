@@ -1,0 +1,51 @@
+"""The report, in a notebook."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from volseg.api.segmenting import segment
+from volseg.blocks.runner import open_runner
+from volseg.errors import InputError
+from volseg.io import arrays
+from volseg.io.scratch import Scratch
+from volseg.model import Model
+from volseg.report.page import element
+from volseg.report.segmentation import report
+from volseg.segmentation import Segmentation
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """A self-contained page, which a notebook shows."""
+
+    html: str
+
+    def _repr_html_(self) -> str:
+        style = "width: 100%; height: 48rem; border: 0; resize: vertical"
+        return element("iframe", srcdoc=self.html, sandbox="", style=style, title="volseg").html
+
+
+def plot(result: Any, model: Model | None = None, **options: Any) -> Report:
+    """Slices with their labels, the histogram, the doubt and the settings.
+
+    Only the planes that are shown get computed, so it suits an image of any size.
+
+    Parameters
+    ----------
+    result : xarray.Dataset, or an image
+        What `segment` returned; or an image, with a `model` or ``classes=``.
+    **options
+        With an image, as for `segment`.
+    """
+    if model is not None or options:
+        result = segment(result, model, **options)
+    origin = arrays.origin_of(next(iter(getattr(result, "data_vars", {}).values()), result))
+    recipe = origin.maker[0] if origin and isinstance(origin.maker, tuple) else None
+    if not isinstance(recipe, Segmentation):
+        raise InputError(
+            "Give plot an unchanged result of volseg.segment, or an image and a model."
+        )
+    with open_runner(None, None, False) as runner, Scratch(None) as scratch:
+        return Report(
+            report(recipe.prepared(recipe.inputs.staged(runner, scratch), runner), runner)
+        )

@@ -1,0 +1,103 @@
+"""Slices of an image with their labels, computed on the spot by the job's own function."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.job import Job
+from volseg.blocks.regions import Region
+from volseg.blocks.runner import Runner, Task
+from volseg.blocks.source import Source
+
+SLICE_EDGE, TILE_EDGE = 512, 192
+TIMED_VOXELS = 2**22
+
+
+@dataclass(frozen=True)
+class View:
+    """One plane of a job, as arrays (rows, columns)."""
+
+    name: str
+    region: Region
+    values: np.ndarray  # of the first channel
+    labels: np.ndarray
+    confidence: np.ndarray
+
+
+def _around(point: Sequence[float], flat: int, edge: int, bounds: Region) -> Region:
+    """A plane across one of the axes (z, y, x), about a point given in shares of the bounds."""
+    parts = []
+    for axis, (share, part) in enumerate(zip(point, bounds[1:], strict=True)):
+        length = 1 if axis == flat else min(edge, part.stop - part.start)
+        start = int(part.start + share * (part.stop - part.start) - length // 2)
+        start = min(max(start, part.start), part.stop - length)
+        parts.append(slice(start, start + length))
+    return (slice(bounds[0].start, bounds[0].start + 1), *parts)
+
+
+def orthogonal(bounds: Region) -> dict[str, Region]:
+    lengths = regions.extent(bounds)[1:]
+    flats = [axis for axis in range(3) if min(np.delete(lengths, axis)) > 1] or [0]
+    planes = {axis: _around([0.5] * 3, axis, SLICE_EDGE, bounds) for axis in flats}
+    return {f"{'zyx'[axis]} = {plane[axis + 1].start}": plane for axis, plane in planes.items()}
+
+
+def outlying(bounds: Region) -> dict[str, Region]:
+    """Where one model is likeliest to fail: cupping shows at the rim, and decay at the ends."""
+    points = {"centre": (0.5, 0.5, 0.5), "rim": (0.5, 0.5, 0.97)}
+    if regions.extent(bounds)[1] > 1:
+        points |= {"first end": (0.03, 0.5, 0.5), "last end": (0.97, 0.5, 0.5)}
+    else:
+        points |= {"top": (0, 0.03, 0.5), "bottom": (0, 0.97, 0.5)}
+    return {name: _around(point, 0, TILE_EDGE, bounds) for name, point in points.items()}
+
+
+def compute(job: Job, planes: dict[str, Region], runner: Runner) -> list[View]:
+    """The job must give the label and the confidence."""
+    bare, wide = dataclasses.replace(job, sources=()), regions.widen
+    tasks = [
+        Task(job.sources, wide(plane, job.halo, job.shape), (bare, job.shape, name, plane))
+        for name, plane in planes.items()
+    ]
+    return runner.gather("preview", _view, tasks, max(_needed(job, task) for task in tasks))
+
+
+def _needed(job: Job, task: Task) -> int:
+    each = job.workspace_per_voxel + sum(source.voxel_bytes for source in job.sources)
+    return job.workspace + regions.size(task.region) * each + max(s.overhead for s in job.sources)
+
+
+def _view(
+    sources: Sequence[Source], job: Job, shape: tuple[int, ...], name: str, plane: Region
+) -> View:
+    results = job.compute(plane, [source.read for source in sources], shape)
+    extent = list(regions.extent(plane)[1:])
+    extent.remove(1)
+    layers = sources[0].read(plane)[0], results["label"], results["confidence"]
+    return View(name, plane, *(layer.reshape(extent) for layer in layers))
+
+
+def estimate_seconds(job: Job, bounds: Region, runner: Runner) -> float:
+    """The whole job's reading and computing, from the time of one box in the middle."""
+    box = regions.grow(job.sources[0].chunks, job.shape, TIMED_VOXELS / job.sources[0].channels)
+    box = regions.clip((1, *box[1:]), job.shape)
+    middle = [(part.start + part.stop) // 2 for part in bounds]
+    corner = [
+        min(at // edge * edge, n - edge) for at, edge, n in zip(middle, box, job.shape, strict=True)
+    ]
+    region = regions.shift(regions.whole(box), corner)
+    bare = dataclasses.replace(job, sources=(), halo=(0, 0, 0, 0))
+    task = Task(job.sources, region, (bare, job.shape, region))
+    (seconds,) = runner.gather("time", _timed, [task], _needed(job, task))
+    return seconds * regions.size(bounds) / math.prod(box) / runner.slots
+
+
+def _timed(sources: Sequence[Source], job: Job, shape: tuple[int, ...], region: Region) -> float:
+    began = time.perf_counter()
+    job.compute(region, [source.read for source in sources], shape)
+    return time.perf_counter() - began
