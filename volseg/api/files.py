@@ -148,7 +148,9 @@ def _recipe_of(result: Any) -> tuple[Recipe, Block]:
     origin = arrays.origin_of(result)
     if origin and origin.output == "image" and (made := _made_by({"image": result})):
         return made
-    if isinstance(result, xr.DataArray) and result.name in ("label", "probability", "confidence"):
+    if isinstance(result, xr.DataArray) and (
+        result.name in ("label", "probability", "confidence") or f"{result.name}_c" in result.dims
+    ):
         result = result.to_dataset()
     if not isinstance(result, xr.Dataset):
         return Copy.of(Inputs.open(result)), None
@@ -176,6 +178,8 @@ def _recipe_of(result: Any) -> tuple[Recipe, Block]:
             kind = "label"
         elif name in ("probability", "confidence") and source.dtype.kind == "f":
             kind = "fraction"
+        elif f"{name}_c" in variables[name].dims:
+            kind = "vector"
         channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
         outputs.append(Output(name, source.dtype, kind, channels))
     details = (

@@ -51,11 +51,12 @@ def lazy_dataset(
     grid, data = recipe.grid, job_arrays(recipe.job(), block)
     order = recipe.inputs.images[0].array_axes or grid.dims
     variables = {}
+    vectors = any(output.kind == "vector" for output in recipe.outputs)
     for output in recipe.outputs:
         dims = "".join(dim for dim in order if dim in grid.dims)
         if output.channels is not None:
             dims = dims[:1] + "c" + dims[1:] if dims[0] == "t" else "c" + dims
-            if output.kind == "image" and "c" in order and not layers:
+            if (output.kind == "image" or vectors) and "c" in order and not layers:
                 dims = order.replace("1", "")
         array = arrays.labelled(data[output.name], grid, dims, output.channels or ())
         if isinstance(image, xr.DataArray):
@@ -64,6 +65,8 @@ def lazy_dataset(
             array = array.rename({dim: name for dim, name in theirs.items() if dim != name})
             own = [name for name in theirs.values() if name in image.coords and not respaced]
             array = array.assign_coords({name: image.coords[name].variable for name in own})
+        if vectors and "c" in array.dims:  # A dataset would align axes of one name.
+            array = array.rename(c=f"{output.name}_c")
         arrays.remember(
             array, arrays.Origin((recipe, block), array.dims, recipe.inputs.paths, output.name)
         )

@@ -21,7 +21,7 @@ BlockFunction = Callable[[Sequence[np.ndarray], Region], Mapping[str, np.ndarray
 class Output:
     name: str
     dtype: np.dtype[Any]
-    kind: Literal["label", "fraction", "image"]
+    kind: Literal["label", "fraction", "image", "vector"]  # a vector is NIfTI's fourth axis
     channels: tuple[Any, ...] | None = None  # the values along c; None for no such axis
     classes: tuple[int, ...] = ()  # the labels that can occur, besides 0
 

@@ -18,6 +18,7 @@ from volseg.errors import InputError
 
 LONG_ROWS = (0, 4, 2, 1)  # weights for `regions.grow`: kernels and readers are fastest along x
 MAX_TILE_VOXELS = 2**29  # some seconds of work, which is what a dead worker loses
+HEAVY_VOXEL_BYTES = 400  # past this, even a small block is long and costly work
 MAX_SLAB_BYTES = 2**30
 MIN_SLAB_DEPTH = 16
 MAX_OVERHANG = 3  # past this, writing a copy and reading that is the cheaper way
@@ -72,7 +73,8 @@ def make_plan(
 ) -> Plan:
     """The fastest plan that fits. `shard_bytes` is the memory needed to fill and write a shard."""
     shard_extent = regions.clip(shard, job.shape)
-    blocks = {block_shape(shard_extent, block, 2**power) for power in (23, 21, 19)}
+    powers = (23, 21, 19, 16, 14) if job.workspace_per_voxel > HEAVY_VOXEL_BYTES else (23, 21, 19)
+    blocks = {block_shape(shard_extent, block, 2**power) for power in powers}
     shapes = [(shard, False)]
     if not any(source.in_graph for source in job.sources):
         shapes += [(tile, True) for tile in _tiles(job, shard, runner)]

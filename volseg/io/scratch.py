@@ -20,13 +20,14 @@ from volseg.blocks.runner import Runner, Task, tick
 from volseg.blocks.source import Source
 from volseg.errors import InputError
 from volseg.io.locks import try_lock
-from volseg.io.reader import Loaded, Reader, native, reading
+from volseg.io.reader import RAW_COST, Loaded, Raw, Reader, native, reading
 from volseg.io.volume import InFile, Volume
 from volseg.units import format_bytes
 
 PREFIX = "volseg-scratch-"
 LOADED_BYTES = 2**26  # a smaller image is simply read into memory
 BAND_BYTES = 2**25
+FEW_CHANNELS = 12
 
 
 class Scratch:
@@ -129,7 +130,8 @@ def as_if_staged(volume: Volume, runner: Runner) -> Volume:
     shape = regions.extent(source.native(regions.whole(source.shape)))
     reader = Loaded(np.broadcast_to(np.zeros((), source.reader.dtype), shape))
     if scratch_bytes(volume, runner):
-        reader.cost, reader.chunks = 1.0, _layout(source, shape)[0]
+        reader.cost = RAW_COST if _stays_raw(source) else 1.0
+        reader.chunks = _layout(source, shape)[0]
     return dataclasses.replace(volume, source=source.moved_to(reader))
 
 
@@ -153,6 +155,12 @@ def stage(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
     return dataclasses.replace(volume, source=moved)
 
 
+def _stays_raw(source: InFile) -> bool:
+    """A stream of many whole volumes: a tile would need a chunk of each, but needs only rows."""
+    one_stream = source.reader.sequential and not source.reader.separate_axes
+    return one_stream and source.channels > FEW_CHANNELS and source.axes.endswith("x")
+
+
 def _layout(source: InFile, shape: Shape) -> tuple[Shape, Shape]:
     """A copy's chunks, and its bands: as many whole planes, or else rows, as are quick to hold."""
     itemsize = source.reader.dtype.itemsize
@@ -161,6 +169,8 @@ def _layout(source: InFile, shape: Shape) -> tuple[Shape, Shape]:
         n if n == full else 2 ** (n.bit_length() - 1) for n, full in zip(reach, shape, strict=True)
     ]
     widest = {"t": 1, "z": 64, "y": 256, "x": 256}
+    if _stays_raw(source):
+        widest = dict.fromkeys("tczy", 1)
     chunks = tuple(min(n, widest.get(dim, n)) for dim, n in zip(source.axes, band, strict=True))
     return chunks, tuple(
         n * count for n, count in zip(chunks, regions.counts(band, chunks), strict=True)
@@ -176,26 +186,24 @@ def _unit(reader: Reader, shape: Shape, band: Shape) -> Shape:
 
 
 def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int) -> Any:
-    """Copy bands in the file's own order, each to one shard of a Zarr array."""
+    """Copy bands in the file's own order, each to one shard of a Zarr array or to a raw file."""
     import zarr
 
     from volseg.io.zarr_array import ZarrArray
 
     reader, shape = source.reader, regions.extent(box)
     chunks, band = _layout(source, shape)
-    array = zarr.open_array(
-        folder / "copy.zarr",
-        mode="a",
-        shape=shape,
-        dtype=native(reader.dtype),
-        chunks=band,
-        codecs=[
-            zarr.codecs.ShardingCodec(
-                chunk_shape=chunks,
-                codecs=[zarr.codecs.BytesCodec(), zarr.codecs.BloscCodec(cname="lz4")],
-            )
-        ],
-    )
+    codecs = [zarr.codecs.BytesCodec(), zarr.codecs.BloscCodec(cname="lz4")]
+    array: Any = folder / "copy.raw"
+    if not _stays_raw(source):
+        array = zarr.open_array(
+            folder / "copy.zarr",
+            mode="a",
+            shape=shape,
+            dtype=native(reader.dtype),
+            chunks=band,
+            codecs=[zarr.codecs.ShardingCodec(chunk_shape=chunks, codecs=codecs)],
+        )
     tasks = [
         Task(
             [source],
@@ -209,7 +217,7 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
         if not (marker := folder / f"copied-{index}").exists()
     ]
     runner.gather("unpack", _copy_bands, tasks, needed)
-    return ZarrArray(array)
+    return Raw(array, 0, shape, native(reader.dtype)) if _stays_raw(source) else ZarrArray(array)
 
 
 def _copy_bands(
@@ -235,6 +243,10 @@ def _copy_bands(
                 values = reader.read(regions.shift(part, offset))
             if not marker.parent.exists():
                 raise InputError(f"A worker cannot see the scratch folder {marker.parent}.")
-            run_here(array.async_array.setitem(part, values))
+            if isinstance(array, Path):
+                with array.open("ab" if any(regions.corner(part)) else "wb") as file:
+                    file.write(np.ascontiguousarray(values, native(values.dtype)).data)
+            else:
+                run_here(array.async_array.setitem(part, values))
             tick(values.size)
     marker.touch()

@@ -37,14 +37,24 @@ class Layout:
     shard: Shape
 
     @classmethod
-    def of(cls, shape: Shape, outputs: Sequence[Output], by_planes: bool = False) -> "Layout":
-        """`by_planes` makes chunks flat enough for the array to be read back plane by plane."""
+    def of(
+        cls,
+        shape: Shape,
+        outputs: Sequence[Output],
+        by_planes: bool = False,
+        by_layers: bool = False,
+    ) -> "Layout":
+        """`by_planes` makes chunks flat enough for the array to be read back plane by plane.
+
+        They can be deeper, and so waste less on halos, if it is also read `by_layers`.
+        """
         voxel_bytes = _voxel_bytes(outputs)
         most = SHARD_BYTES / voxel_bytes
-        voxels = min(CHUNK_BYTES / max(out.dtype.itemsize for out in outputs), most)
+        itemsize = max(out.dtype.itemsize for out in outputs)
+        voxels = min(CHUNK_BYTES / itemsize, most)
         reach = list(shape)
         if by_planes:
-            plane_bytes = shape[2] * shape[3] * voxel_bytes
+            plane_bytes = shape[2] * shape[3] * (itemsize if by_layers else voxel_bytes)
             reach[1] = min(2 ** max((SLAB_BYTES // plane_bytes).bit_length() - 1, 0), shape[1])
         chunk = regions.grow((1,) * 4, reach, voxels, (0, 1, 1, 1))
         widest = 1024 if shape[1] == 1 else 256 if by_planes else 1024

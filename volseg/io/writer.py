@@ -94,7 +94,8 @@ class Writer:
         if level == 1:
             return self.layout().shrunk(self.factors[0])
         grid = zarr_output.level_grids(self.grid, self.outputs[0], self.factors)[level]
-        return Layout.of(grid.shape, self.outputs, by_planes=not self.destination.holds_zarr)
+        by_layers = any(output.kind == "vector" for output in self.outputs)
+        return Layout.of(grid.shape, self.outputs, not self.destination.holds_zarr, by_layers)
 
     def plan(self, job: Job, level: int = 0) -> Plan:
         layout = self.layout(level)
