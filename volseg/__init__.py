@@ -9,6 +9,7 @@ from volseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from volseg.api.denoising import denoise as denoise
+    from volseg.api.fibres import fibres as fibres
     from volseg.api.files import open as open
     from volseg.api.files import save as save
     from volseg.api.layers import decide as decide
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 # Importing xarray and Dask takes a second, which the command line need not spend.
 _LAZY = {
     "api.denoising": "denoise",
+    "api.fibres": "fibres",
     "api.files": "open save",
     "api.layers": "log_likelihood smooth fuse decide",
     "api.plotting": "plot",

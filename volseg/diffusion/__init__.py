@@ -1,0 +1,1 @@
+"""Fibre orientations from diffusion MRI."""
