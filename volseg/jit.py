@@ -134,6 +134,16 @@ unless_nan = _elementwise(lambda ir, a, b: ir.select(ir.fcmp_ordered("ord", a, a
 if_greater = _elementwise(lambda ir, a, b, yes, no: ir.select(ir.fcmp_ordered(">", a, b), yes, no))
 
 
+@_elementwise
+def differing_bits(builder: Any, a: Any, b: Any) -> Any:
+    """The Hamming distance of whole numbers from 0 to below 2²⁴."""
+    whole = ir.VectorType(ir.IntType(32), LANES)
+    kind = ir.FunctionType(whole, [whole])
+    count = cgutils.get_or_insert_function(builder.module, kind, f"llvm.ctpop.v{LANES}i32")
+    bits = builder.xor(builder.fptosi(a, whole), builder.fptosi(b, whole))
+    return builder.sitofp(builder.call(count, [bits]), _VECTOR)
+
+
 def _define(symbol: Any, instruction: str) -> None:
     """Lower an operator directly: an overload would compile one function for each use."""
 

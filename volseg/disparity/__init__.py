@@ -1,0 +1,1 @@
+"""Layered stereo (MSL section 4.2)."""

@@ -1,0 +1,136 @@
+"""A cascade of three-tap filters over layers that are never held whole.
+
+Each stage mixes a pixel's costs with those of two neighbours, a growing step away, so a few stages
+reach far. Between stages a layer may borrow from the next one, which lets a slanted surface gather
+support, and costs are capped, which bounds what another surface can say.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.regions import Region
+from volseg.filters.frame import aligned
+
+LANES = 32
+TILE_COLUMNS = 640
+Terms = tuple[tuple[float, float], ...]  # of a cost: each difference's factor, and its cap
+
+
+class Canvas:
+    """Pictures laid out flat, with NaN around them as far as any kernel looks."""
+
+    def __init__(self, shape: Sequence[int], above: int, beside: int) -> None:
+        self.shape = height, width = tuple(shape)
+        self.stride = -(-(width + beside + 2 * LANES) // LANES) * LANES
+        self.origin, self.length = (above + 1) * self.stride, (height + 2 * above + 2) * self.stride
+        rows = self.origin + self.stride * np.arange(height)
+        self.starts = np.add.outer(rows, np.arange(0, width, LANES)).ravel()
+
+    def new(self, layers: int, fill: float = np.nan) -> np.ndarray:
+        return aligned((layers, self.length), fill)
+
+    def pixels(self, flat: np.ndarray) -> np.ndarray:
+        rows = flat[..., self.origin : self.origin + self.shape[0] * self.stride]
+        return rows.reshape(*flat.shape[:-1], self.shape[0], self.stride)[..., : self.shape[1]]
+
+    def median(self, flat: np.ndarray) -> np.ndarray:
+        from volseg.disparity.kernels import median
+
+        result = self.new(len(flat))
+        median(flat, self.stride, self.starts, result)
+        return result
+
+
+class Guide:
+    """The view whose edges stop the mixing."""
+
+    def __init__(self, canvas: Canvas, view: np.ndarray) -> None:
+        from volseg.disparity.kernels import link
+
+        self.canvas, self.colours, self.jumps = canvas, canvas.median(view), canvas.new(2)
+        link(self.colours, canvas.stride, canvas.starts, self.jumps)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Mixes along x and then along y. Intensities run from 0 to 255."""
+
+    step: int
+    weight: float  # of each neighbour in a plain region, beside the pixel's 1
+    path: float  # the sum of the guide's jumps on the way at which that weight falls by e
+    contrast: float  # and the difference between the two ends at which it does
+    slant: float = 0.0  # the price of a neighbouring layer's cost
+    cap: float = 0.0  # the most by which a cost passes the best; 0 for neither this nor borrowing
+
+
+@dataclass(frozen=True)
+class Cascade:
+    stages: tuple[Stage, ...]
+
+    @property
+    def reach(self) -> int:
+        return sum(stage.step for stage in self.stages)
+
+    def workspace(self, count: int, width: int) -> int:
+        """The bytes of the rows that are held."""
+        rows = 2 * self.reach + 2 * len(self.stages) + 1
+        return 4 * rows * count * self._ring_width(min(width, TILE_COLUMNS))
+
+    def _ring_width(self, columns: int) -> int:
+        # An odd number of cache lines keeps the layers from sharing the cache's sets.
+        return (math.ceil((columns + 2 * self.reach) / LANES) + 3) * LANES + 16
+
+    def best(
+        self,
+        own: np.ndarray,
+        other: np.ndarray,
+        terms: Terms,
+        shifts: np.ndarray,
+        guide: Guide,
+        wanted: Region,
+    ) -> np.ndarray:
+        """Pictures of the best layer, with its fraction, and of its lead; NaN around `wanted`."""
+        from volseg.disparity.kernels import WORST, best_layers
+
+        canvas = guide.canvas
+        found, result = canvas.new(2, 0), np.full((2, *canvas.shape), np.nan, np.float32)
+        moves = np.array([(1, 0), *((axis, s.step) for s in self.stages for axis in (1, 0))])
+        rules = [(0.0,) * 5]
+        for s in self.stages:
+            mixing = s.weight, 1 / s.path, 1 / s.contrast
+            rules += [(*mixing, 0, 0), (*mixing, s.slant, s.cap)]
+        down, across = (moves[:, 1] * (moves[:, 0] == axis) for axis in (0, 1))
+        held = 2 * np.append(down[1:], 0) + 1
+        (width,) = regions.extent(wanted[1:])
+        columns = math.ceil(width / math.ceil(width / TILE_COLUMNS))
+        rings = aligned((held.sum(), len(shifts), self._ring_width(columns)))
+        column = aligned((len(shifts) + 2, LANES), WORST)
+        margins = self.reach - np.stack([down.cumsum(), across.cumsum()], 1)
+        for part in regions.cells(wanted[1:], [columns], [wanted[1].start]):
+            tile = (wanted[0], *part)
+            start = (part[0].start - self.reach - 16) // 16 * 16  # the rings' first column
+            boxes = [regions.widen(tile, margin, canvas.shape) for margin in margins.tolist()]
+            limits = [(y.start, y.stop, x.start - start, x.stop - start) for y, x in boxes]
+            stages = np.column_stack([moves, limits, down.cumsum(), held.cumsum() - held, held])
+            best_layers(
+                own,
+                other,
+                tuple(map(tuple, np.array(terms, np.float32))),
+                shifts,
+                guide.colours,
+                guide.jumps,
+                canvas.stride,
+                canvas.origin + start,
+                stages,
+                np.array(rules, np.float32),
+                rings,
+                column,
+                found,
+            )
+            result[:, *tile] = canvas.pixels(found)[:, *tile]
+        np.copyto(result, np.nan, where=np.isnan(canvas.pixels(guide.colours[0])))
+        return result
