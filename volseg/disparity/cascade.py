@@ -1,8 +1,8 @@
 """A cascade of three-tap filters over layers that are never held whole.
 
 Each stage mixes a pixel's costs with those of two neighbours, a growing step away, so a few stages
-reach far. Between stages a layer may borrow from the next one, which lets a slanted surface gather
-support, and costs are capped, which bounds what another surface can say.
+reach far, and only as many rows as the steps span are held. Between stages costs may be capped,
+which bounds what another surface can say.
 """
 
 import math
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.blocks import regions
-from volseg.blocks.regions import Region
+from volseg.blocks.regions import Region, Shape
 from volseg.filters.frame import aligned
 
 LANES = 32
@@ -57,14 +57,22 @@ class Guide:
 
 @dataclass(frozen=True)
 class Stage:
-    """Mixes along x and then along y. Intensities run from 0 to 255."""
+    """Intensities run from 0 to 255."""
 
+    axis: int  # 0 for y and 1 for x
     step: int
     weight: float  # of each neighbour in a plain region, beside the pixel's 1
     path: float  # the sum of the guide's jumps on the way at which that weight falls by e
     contrast: float  # and the difference between the two ends at which it does
-    slant: float = 0.0  # the price of a neighbouring layer's cost
-    cap: float = 0.0  # the most by which a cost passes the best; 0 for neither this nor borrowing
+    cap: float = 0.0  # the most by which a cost then passes the best; 0 for no limit
+
+    @property
+    def rule(self) -> tuple[float, ...]:
+        return self.weight, 1 / self.path, 1 / self.contrast, self.cap
+
+
+def reach_of(stages: Sequence[Stage]) -> Shape:
+    return tuple(sum(stage.step for stage in stages if stage.axis == axis) for axis in (0, 1))
 
 
 @dataclass(frozen=True)
@@ -72,17 +80,17 @@ class Cascade:
     stages: tuple[Stage, ...]
 
     @property
-    def reach(self) -> int:
-        return sum(stage.step for stage in self.stages)
+    def reach(self) -> Shape:
+        return reach_of(self.stages)
 
     def workspace(self, count: int, width: int) -> int:
         """The bytes of the rows that are held."""
-        rows = 2 * self.reach + 2 * len(self.stages) + 1
+        rows = 2 * self.reach[0] + len(self.stages) + 1
         return 4 * rows * count * self._ring_width(min(width, TILE_COLUMNS))
 
     def _ring_width(self, columns: int) -> int:
         # An odd number of cache lines keeps the layers from sharing the cache's sets.
-        return (math.ceil((columns + 2 * self.reach) / LANES) + 3) * LANES + 16
+        return (math.ceil((columns + 2 * self.reach[1]) / LANES) + 4) * LANES + 16
 
     def best(
         self,
@@ -98,21 +106,18 @@ class Cascade:
 
         canvas = guide.canvas
         found, result = canvas.new(2, 0), np.full((2, *canvas.shape), np.nan, np.float32)
-        moves = np.array([(1, 0), *((axis, s.step) for s in self.stages for axis in (1, 0))])
-        rules = [(0.0,) * 5]
-        for s in self.stages:
-            mixing = s.weight, 1 / s.path, 1 / s.contrast
-            rules += [(*mixing, 0, 0), (*mixing, s.slant, s.cap)]
+        moves = np.array([(1, 0), *((s.axis, s.step) for s in self.stages)])
+        rules = [(0,) * 4, *(s.rule for s in self.stages)]
         down, across = (moves[:, 1] * (moves[:, 0] == axis) for axis in (0, 1))
         held = 2 * np.append(down[1:], 0) + 1
         (width,) = regions.extent(wanted[1:])
         columns = math.ceil(width / math.ceil(width / TILE_COLUMNS))
-        rings = aligned((held.sum(), len(shifts), self._ring_width(columns)))
+        rings = aligned((held.sum(), len(shifts) * self._ring_width(columns)))
         column = aligned((len(shifts) + 2, LANES), WORST)
         margins = self.reach - np.stack([down.cumsum(), across.cumsum()], 1)
         for part in regions.cells(wanted[1:], [columns], [wanted[1].start]):
             tile = (wanted[0], *part)
-            start = (part[0].start - self.reach - 16) // 16 * 16  # the rings' first column
+            start = (part[0].start - self.reach[1]) // LANES * LANES - LANES  # the rings' first column
             boxes = [regions.widen(tile, margin, canvas.shape) for margin in margins.tolist()]
             limits = [(y.start, y.stop, x.start - start, x.stop - start) for y, x in boxes]
             stages = np.column_stack([moves, limits, down.cumsum(), held.cumsum() - held, held])

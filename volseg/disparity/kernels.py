@@ -23,6 +23,7 @@ from volseg.jit import (
 )
 
 WORST = 1e9  # above every cost
+SLOPE_SPAN, SLOPE_GAP, SLOPE_MISFIT = 40, 4, 0.4  # in pixels
 
 
 @helper
@@ -126,17 +127,18 @@ def _weight(guide: Any, jumps: Any, at: int, axis: int, stride: int, step: int, 
 @helper
 def _choose(column: Any, count: int, best: Any, result: Any, at: int) -> None:
     """The best layer, refined by the V through its neighbours, and its lead over distant ones."""
-    place, before, after, last = splat(0), best, best, splat(WORST)
+    place, before, after, rival = splat(0), best, best, splat(WORST)
+    number, last, cost = splat(count - 1), splat(WORST), load(column, (count, 0))
     for layer in range(count - 1, -1, -1):
-        cost = load(column, (layer + 1, 0))
-        place = if_greater(cost, best, place, layer)
-        before = if_greater(cost, best, before, load(column, (layer, 0)))
+        following = load(column, (layer, 0))
+        place = if_greater(cost, best, place, number)
+        before = if_greater(cost, best, before, following)
         after = if_greater(cost, best, after, last)
-        last = cost
-    rival = splat(WORST)
+        number, last, cost = number - 1, cost, following
+    gap = place
     for layer in range(count):
-        cost = if_greater(_gap(place, splat(layer)), 1.5, load(column, (layer + 1, 0)), WORST)
-        rival = minimum(rival, cost)
+        rival = minimum(rival, if_greater(gap * gap, 2, load(column, (layer + 1, 0)), WORST))
+        gap = gap - 1
     steeper = maximum(before, after)
     offset = if_greater(WORST, steeper, unless_nan((before - after) / (steeper - best), 0), 0)
     store(result, (0, at), place + offset * 0.5)
@@ -169,6 +171,7 @@ def best_layers(
     number of the rows of `rings` that hold its latest results. The first stage builds the layers.
     """
     count, final = len(shifts), len(stages) - 1
+    width = rings.shape[1] // count
     for tick in range(stages[0, 2], stages[final, 3] + stages[final, 6]):
         for stage in range(final + 1):
             axis, step, top, bottom, left, right, lag, first, held = stages[stage]
@@ -180,44 +183,72 @@ def best_layers(
             down, across, away = step * (1 - axis), step * axis, 1 if axis else stride
             here = first + y % held
             above, below = first + (y - down) % held, first + (y + down) % held
-            for x in range(left & -16, right, LANES):
+            # Mixing along x needs each layer's row in one piece. Mixing along y reads old rows,
+            # which come from memory faster if the layers of one set of lanes lie together.
+            onward = stages[min(stage + 1, final), 0]
+            read, written = width if axis else LANES, width if onward else LANES
+            for x in range(left & -LANES, right, LANES):
                 at = origin + y * stride + x
+                source, sink = x if axis else x * count, x if onward else x * count
                 if stage == 0:
                     if len(other):
                         for layer in range(count):
                             cost = _match(own, other, at, at + shifts[layer], terms)
-                            store(rings, (target, layer, x), cost)
+                            store(rings, (target, sink + layer * written), cost)
                     else:
                         number = unless_nan(load(own, (0, at)), 0)
                         weight = unless_nan(load(own, (1, at)), 0)
                         for layer in range(count):
                             cost = minimum(_gap(number, splat(layer)), terms[0][1]) * weight
-                            store(rings, (target, layer, x), cost)
+                            store(rings, (target, sink + layer * written), cost)
                     continue
                 behind = _weight(guide, jumps, at - step * away, axis, away, step, rule)
                 ahead = _weight(guide, jumps, at, axis, away, step, rule)
                 share = 1 / (1 + behind + ahead)
-                behind, ahead, best = behind * share, ahead * share, splat(WORST)
-                plain = rule[4] == 0 and stage < final
+                behind, ahead = behind * share, ahead * share
+                best, plain = splat(WORST), rule[3] == 0 and stage < final
                 for layer in range(count):
-                    cost = load(rings, (above, layer, x - across)) * behind
-                    cost = cost + load(rings, (below, layer, x + across)) * ahead
-                    cost = cost + load(rings, (here, layer, x)) * share
+                    place = source + layer * read
+                    cost = load(rings, (above, place - across)) * behind
+                    cost = cost + load(rings, (below, place + across)) * ahead
+                    cost = cost + load(rings, (here, place)) * share
                     if plain:
-                        store(rings, (target, layer, x), cost)
+                        store(rings, (target, sink + layer * written), cost)
                     else:
                         best = minimum(best, cost)
                         store(column, (layer + 1, 0), cost)
                 if stage == final:
                     _choose(column, count, best, result, at)
                 elif not plain:
-                    slant, ceiling = splat(rule[3]), best + rule[4]
-                    before, cost = splat(WORST), load(column, (1, 0))
+                    cap = splat(rule[3])
                     for layer in range(count):
-                        after = load(column, (layer + 2, 0))
-                        least = minimum(minimum(cost, ceiling), minimum(before, after) + slant)
-                        store(rings, (target, layer, x), least - best)
-                        before, cost = cost, after
+                        cost = minimum(load(column, (layer + 1, 0)) - best, cap)
+                        store(rings, (target, sink + layer * written), cost)
+
+
+@kernel
+def straighten(
+    maps: Any,
+    guide: Any,
+    jumps: Any,
+    axis: int,
+    away: int,
+    step: int,
+    rule: Any,
+    starts: Any,
+    result: Any,
+) -> None:
+    """Move each value of the first map towards the line through two neighbours, if that is near.
+
+    The second map says how firmly a value holds its place.
+    """
+    for at in starts:
+        behind = _weight(guide, jumps, at - step * away, axis, away, step, rule)
+        weight = minimum(behind, _weight(guide, jumps, at, axis, away, step, rule))
+        own, pair = load(maps, (0, at)), load(maps, (0, at - step * away))
+        bend = unless_nan((pair + load(maps, (0, at + step * away))) * 0.5 - own, 0)
+        weight = weight * falloff(bend * bend * (1 / (rule[3] * rule[3])))
+        store(result, (at,), own + bend * weight / (weight + load(maps, (1, at))))
 
 
 @kernel
@@ -237,17 +268,41 @@ def cross_check(
                 seen[y, max(there, 0) : max(there + 2, 0)] = True
 
 
+@helper
+def _slope(layers: Any, agreed: Any, start: int, direction: int) -> float:
+    """Of the agreed pixels that follow `start` in a row, or 0 unless they lie near one line."""
+    count = places = values = squares = products = powers = 0.0
+    for place in range(SLOPE_SPAN):
+        x = start + direction * place
+        if 0 <= x < len(layers) and agreed[x]:
+            value = float(layers[x] - layers[start])
+            count, places, values = count + 1, places + place, values + value
+            squares, products = squares + place * place, products + place * value
+            powers += value * value
+    if count < SLOPE_SPAN / 2:
+        return 0.0
+    spread, shared = squares - places * places / count, products - places * values / count
+    misfit = powers - values * values / count - shared * shared / spread
+    return shared / spread if misfit < count * SLOPE_MISFIT**2 else 0.0
+
+
 @kernel
-def fill(layers: Any, agreed: Any, reach: int, filled: Any) -> None:
-    """Give each other pixel the lesser of the nearest agreed ones in its row: the background."""
+def fill(layers: Any, agreed: Any, reach: int, highest: int, filled: Any) -> None:
+    """Continue into each other pixel the farther of the agreed surfaces beside it in its row."""
     rows, columns = layers.shape
+    filled[:] = np.inf
     for y in range(rows):
-        last = -reach - 1
+        row, sure = layers[y], agreed[y]
+        for direction in (1, -1):
+            last, slope = -2 * direction * (columns + reach), 0.0
+            for x in range(columns) if direction > 0 else range(columns - 1, -1, -1):
+                gap = abs(x - last)
+                if sure[x]:
+                    last, filled[y, x] = x, row[x]
+                elif gap <= reach:
+                    if gap <= SLOPE_GAP:  # Over a short way the slope makes no difference.
+                        slope = _slope(row, sure, last, -direction) if gap == SLOPE_GAP else 0.0
+                    filled[y, x] = min(filled[y, x], min(max(row[last] - slope * gap, 0), highest))
         for x in range(columns):
-            last = x if agreed[y, x] else last
-            filled[y, x] = layers[y, last] if x - last <= reach else np.inf
-        last = columns + reach
-        for x in range(columns - 1, -1, -1):
-            last = x if agreed[y, x] else last
-            found = min(filled[y, x], layers[y, last] if last - x <= reach else np.inf)
-            filled[y, x] = found if found < np.inf else layers[y, x]
+            if filled[y, x] == np.inf or np.isnan(row[x]):
+                filled[y, x] = row[x]
