@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from volseg.api.layers import fuse as fuse
     from volseg.api.layers import log_likelihood as log_likelihood
     from volseg.api.layers import smooth as smooth
+    from volseg.api.matching import stereo as stereo
     from volseg.api.plotting import plot as plot
     from volseg.api.segmenting import fit as fit
     from volseg.api.segmenting import segment as segment
@@ -38,6 +39,7 @@ _LAZY = {
     "api.denoising": "denoise",
     "api.fibres": "fibres",
     "api.files": "open save",
+    "api.matching": "stereo",
     "api.layers": "log_likelihood smooth fuse decide",
     "api.plotting": "plot",
     "api.tissues": "brain",

@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from volseg.cli import brain, convert, decide, demo, denoise, fibres, fit, info, segment
+from volseg.cli import brain, convert, decide, demo, denoise, fibres, fit, info, segment, stereo
 from volseg.errors import InputError, InputWarning
 from volseg.version import __version__
 
@@ -26,6 +26,7 @@ _COMMANDS: tuple[Any, ...] = (
     brain.brain,
     decide.decide,
     denoise.denoise,
+    stereo.stereo,
     fibres.fibres,
     convert.convert,
     info.info,
