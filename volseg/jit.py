@@ -134,14 +134,20 @@ unless_nan = _elementwise(lambda ir, a, b: ir.select(ir.fcmp_ordered("ord", a, a
 if_greater = _elementwise(lambda ir, a, b, yes, no: ir.select(ir.fcmp_ordered(">", a, b), yes, no))
 
 
+def _call(builder: Any, name: str, value: Any) -> Any:
+    kind = ir.FunctionType(value.type, [value.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
+
+
+absolute = _elementwise(lambda ir, a: _call(ir, f"llvm.fabs.v{LANES}f32", a))
+
+
 @_elementwise
 def differing_bits(builder: Any, a: Any, b: Any) -> Any:
     """The Hamming distance of whole numbers from 0 to below 2²⁴."""
     whole = ir.VectorType(ir.IntType(32), LANES)
-    kind = ir.FunctionType(whole, [whole])
-    count = cgutils.get_or_insert_function(builder.module, kind, f"llvm.ctpop.v{LANES}i32")
     bits = builder.xor(builder.fptosi(a, whole), builder.fptosi(b, whole))
-    return builder.sitofp(builder.call(count, [bits]), _VECTOR)
+    return builder.sitofp(_call(builder, f"llvm.ctpop.v{LANES}i32", bits), _VECTOR)
 
 
 def _define(symbol: Any, instruction: str) -> None:

@@ -13,46 +13,11 @@ import numpy as np
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
+from volseg.disparity.canvas import Guide
 from volseg.filters.frame import aligned
 
-LANES = 32
 TILE_COLUMNS = 640
 Terms = tuple[tuple[float, float], ...]  # of a cost: each difference's factor, and its cap
-
-
-class Canvas:
-    """Pictures laid out flat, with NaN around them as far as any kernel looks."""
-
-    def __init__(self, shape: Sequence[int], above: int, beside: int) -> None:
-        self.shape = height, width = tuple(shape)
-        self.stride = -(-(width + beside + 2 * LANES) // LANES) * LANES
-        self.origin, self.length = (above + 1) * self.stride, (height + 2 * above + 2) * self.stride
-        rows = self.origin + self.stride * np.arange(height)
-        self.starts = np.add.outer(rows, np.arange(0, width, LANES)).ravel()
-
-    def new(self, layers: int, fill: float = np.nan) -> np.ndarray:
-        return aligned((layers, self.length), fill)
-
-    def pixels(self, flat: np.ndarray) -> np.ndarray:
-        rows = flat[..., self.origin : self.origin + self.shape[0] * self.stride]
-        return rows.reshape(*flat.shape[:-1], self.shape[0], self.stride)[..., : self.shape[1]]
-
-    def median(self, flat: np.ndarray) -> np.ndarray:
-        from volseg.disparity.kernels import median
-
-        result = self.new(len(flat))
-        median(flat, self.stride, self.starts, result)
-        return result
-
-
-class Guide:
-    """The view whose edges stop the mixing."""
-
-    def __init__(self, canvas: Canvas, view: np.ndarray) -> None:
-        from volseg.disparity.kernels import link
-
-        self.canvas, self.colours, self.jumps = canvas, canvas.median(view), canvas.new(2)
-        link(self.colours, canvas.stride, canvas.starts, self.jumps)
 
 
 @dataclass(frozen=True)
@@ -89,8 +54,16 @@ class Cascade:
         return 4 * rows * count * self._ring_width(min(width, TILE_COLUMNS))
 
     def _ring_width(self, columns: int) -> int:
+        from volseg.jit import LANES
+
         # An odd number of cache lines keeps the layers from sharing the cache's sets.
         return (math.ceil((columns + 2 * self.reach[1]) / LANES) + 4) * LANES + 16
+
+    def voted(
+        self, votes: np.ndarray, cap: float, count: int, guide: Guide, wanted: Region
+    ) -> np.ndarray:
+        """The best layer when each costs its capped distance from a vote, times its weight."""
+        return self.best(votes, votes[:0], ((1, cap),) * 5, np.arange(count), guide, wanted)[0]
 
     def best(
         self,
@@ -102,7 +75,7 @@ class Cascade:
         wanted: Region,
     ) -> np.ndarray:
         """Pictures of the best layer, with its fraction, and of its lead; NaN around `wanted`."""
-        from volseg.disparity.kernels import WORST, best_layers
+        from volseg.disparity.kernels import LANES, WORST, best_layers
 
         canvas = guide.canvas
         found, result = canvas.new(2, 0), np.full((2, *canvas.shape), np.nan, np.float32)
@@ -117,7 +90,9 @@ class Cascade:
         margins = self.reach - np.stack([down.cumsum(), across.cumsum()], 1)
         for part in regions.cells(wanted[1:], [columns], [wanted[1].start]):
             tile = (wanted[0], *part)
-            start = (part[0].start - self.reach[1]) // LANES * LANES - LANES  # the rings' first column
+            start = (
+                part[0].start - self.reach[1]
+            ) // LANES * LANES - LANES  # the rings' first column
             boxes = [regions.widen(tile, margin, canvas.shape) for margin in margins.tolist()]
             limits = [(y.start, y.stop, x.start - start, x.stop - start) for y, x in boxes]
             stages = np.column_stack([moves, limits, down.cumsum(), held.cumsum() - held, held])

@@ -9,6 +9,7 @@ import numpy as np
 
 from volseg.jit import (
     LANES,
+    absolute,
     differing_bits,
     falloff,
     helper,
@@ -23,12 +24,11 @@ from volseg.jit import (
 )
 
 WORST = 1e9  # above every cost
-SLOPE_SPAN, SLOPE_GAP, SLOPE_MISFIT = 40, 4, 0.4  # in pixels
 
 
 @helper
 def _gap(a: Any, b: Any) -> Any:
-    return maximum(a - b, b - a)
+    return absolute(a - b)
 
 
 @helper
@@ -103,15 +103,19 @@ def describe(grey: Any, stride: int, starts: Any, features: Any) -> None:
 
 
 @helper
-def _match(own: Any, other: Any, at: int, there: int, terms: Any) -> Any:
-    colour = splat(0)
-    for channel in range(3, len(own)):
-        colour = colour + _gap(load(own, (channel, at)), load(other, (channel, there)))
+def _match(mine: Any, own: Any, other: Any, at: int, there: int, terms: Any) -> Any:
+    """`mine` holds our first four features, which are the same for every layer."""
+    colour = _gap(mine[3], load(other, (3, there)))
+    if len(own) == 6:  # Three colours are common enough to spare them the loop.
+        colour = colour + _gap(load(own, (4, at)), load(other, (4, there)))
+        colour = colour + _gap(load(own, (5, at)), load(other, (5, there)))
+    else:
+        for channel in range(4, len(own)):
+            colour = colour + _gap(load(own, (channel, at)), load(other, (channel, there)))
     cost = minimum(terms[3][1], colour * terms[3][0])
-    for axis in range(2):
-        gap = _gap(load(own, (axis, at)), load(other, (axis, there)))
-        cost = cost + minimum(gap * terms[axis][0], terms[axis][1])
-    bits = differing_bits(load(own, (2, at)), load(other, (2, there)))
+    cost = cost + minimum(_gap(mine[0], load(other, (0, there))) * terms[0][0], terms[0][1])
+    cost = cost + minimum(_gap(mine[1], load(other, (1, there))) * terms[1][0], terms[1][1])
+    bits = differing_bits(mine[2], load(other, (2, there)))
     return unless_nan(cost + minimum(bits * terms[2][0], terms[2][1]), terms[4][1])
 
 
@@ -192,8 +196,10 @@ def best_layers(
                 source, sink = x if axis else x * count, x if onward else x * count
                 if stage == 0:
                     if len(other):
+                        slopes = load(own, (0, at)), load(own, (1, at))
+                        mine = slopes[0], slopes[1], load(own, (2, at)), load(own, (3, at))
                         for layer in range(count):
-                            cost = _match(own, other, at, at + shifts[layer], terms)
+                            cost = _match(mine, own, other, at, at + shifts[layer], terms)
                             store(rings, (target, sink + layer * written), cost)
                     else:
                         number = unless_nan(load(own, (0, at)), 0)
@@ -249,60 +255,3 @@ def straighten(
         bend = unless_nan((pair + load(maps, (0, at + step * away))) * 0.5 - own, 0)
         weight = weight * falloff(bend * bend * (1 / (rule[3] * rule[3])))
         store(result, (at,), own + bend * weight / (weight + load(maps, (1, at))))
-
-
-@kernel
-def cross_check(
-    left: Any, right: Any, lowest: int, tolerance: float, agreed: Any, seen: Any
-) -> None:
-    """Which left pixels the right view's layers (y, x) confirm, and which they reach at all."""
-    rows, columns = left.shape
-    for y in range(rows):
-        for x in range(columns):
-            if not np.isnan(left[y, x]):
-                there = x - lowest - int(left[y, x] + 0.5)
-                agreed[y, x] = 0 <= there < columns and abs(right[y, there] - left[y, x]) <= tolerance
-            if not np.isnan(right[y, x]):
-                # A slanted surface is wider in one view, so a match covers both nearest pixels.
-                there = x + lowest + int(right[y, x])
-                seen[y, max(there, 0) : max(there + 2, 0)] = True
-
-
-@helper
-def _slope(layers: Any, agreed: Any, start: int, direction: int) -> float:
-    """Of the agreed pixels that follow `start` in a row, or 0 unless they lie near one line."""
-    count = places = values = squares = products = powers = 0.0
-    for place in range(SLOPE_SPAN):
-        x = start + direction * place
-        if 0 <= x < len(layers) and agreed[x]:
-            value = float(layers[x] - layers[start])
-            count, places, values = count + 1, places + place, values + value
-            squares, products = squares + place * place, products + place * value
-            powers += value * value
-    if count < SLOPE_SPAN / 2:
-        return 0.0
-    spread, shared = squares - places * places / count, products - places * values / count
-    misfit = powers - values * values / count - shared * shared / spread
-    return shared / spread if misfit < count * SLOPE_MISFIT**2 else 0.0
-
-
-@kernel
-def fill(layers: Any, agreed: Any, reach: int, highest: int, filled: Any) -> None:
-    """Continue into each other pixel the farther of the agreed surfaces beside it in its row."""
-    rows, columns = layers.shape
-    filled[:] = np.inf
-    for y in range(rows):
-        row, sure = layers[y], agreed[y]
-        for direction in (1, -1):
-            last, slope = -2 * direction * (columns + reach), 0.0
-            for x in range(columns) if direction > 0 else range(columns - 1, -1, -1):
-                gap = abs(x - last)
-                if sure[x]:
-                    last, filled[y, x] = x, row[x]
-                elif gap <= reach:
-                    if gap <= SLOPE_GAP:  # Over a short way the slope makes no difference.
-                        slope = _slope(row, sure, last, -direction) if gap == SLOPE_GAP else 0.0
-                    filled[y, x] = min(filled[y, x], min(max(row[last] - slope * gap, 0), highest))
-        for x in range(columns):
-            if filled[y, x] == np.inf or np.isnan(row[x]):
-                filled[y, x] = row[x]

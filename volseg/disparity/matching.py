@@ -6,22 +6,53 @@ import numpy as np
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
-from volseg.disparity.cascade import Canvas, Cascade, Guide, Stage, Terms
+from volseg.disparity.canvas import Canvas, Guide
+from volseg.disparity.cascade import Cascade, Stage, reach_of
 from volseg.filters.softmax import total
 
+Y, X = 0, 1
+# The factor and the cap of a difference in: the slope along x, that along y, the census and the
+# colour. Last comes the cost of a match that is out of view.
+TERMS = ((0.2, 1.0), (0.3, 0.7), (0.05, 0.5), (0.08, 0.8), (0, 2.5))
+# Windows are wider than tall, because floors make disparity change fastest along y.
+MATCHING = Cascade(
+    (
+        Stage(X, 1, 1.2, 55, 22),
+        Stage(Y, 1, 1.2, 110, 22),
+        Stage(X, 2, 0.6, 55, 22, cap=0.8),
+        Stage(X, 5, 0.6, 400, 15),
+        Stage(Y, 4, 0.3, 110, 15, cap=0.6),
+        Stage(X, 11, 0.6, 400, 7.5),
+        Stage(Y, 9, 0.6, 55, 15, cap=0.4),
+        Stage(X, 24, 1.2, 110, 7.5),
+    )
+)
+# A weighted median, as a vote over the layers.
+VOTING = Cascade(
+    (
+        Stage(X, 1, 2, 20, 20),
+        Stage(Y, 2, 0.25, 40, 20),
+        Stage(X, 4, 1, 20, 20),
+        Stage(Y, 6, 1, 10, 20),
+        Stage(X, 11, 1, 40, 20),
+    )
+)
+# These act on the disparity itself, and the cap is the bend past which they leave it alone.
+STRAIGHTENING = (
+    Stage(Y, 6, 2, 15, 40, cap=3),
+    Stage(X, 6, 1, 15, 40, cap=0.5),
+    Stage(Y, 3, 0.5, 15, 40, cap=0.75),
+    Stage(X, 2, 0.25, 30, 40, cap=1),
+    Stage(Y, 1, 1, 30, 40, cap=1),
+)
+TOLERANCE = 0.3  # pixels, within which the views agree
+FILLED_VOTE, VOTE_LEAD, VOTE_CAP = 0.2, 0.02, 3.0
+FIRMNESS, FIRMNESS_PER_LEAD = 0.33, 5.0
+SURE_LEAD = 0.1  # gives a confidence of a half
+SLOPE_SPAN = 40  # pixels of a surface from which its slope is taken
 FEATURE_REACH = 3
-# The slope along x, that along y, the census, the colour; and the cost of a match out of view.
-TERMS = ((0.19, 1.0), (0.4, 0.7), (0.05, 0.5), (0.08, 0.8), (0, 2.5))
-MATCHING = Cascade((Stage(1,1,.6,30,30),Stage(0,1,.6,30,30),Stage(1,2,.6,30,30),Stage(0,2,.6,30,30,.8),Stage(1,5,.6,30,20),Stage(0,4,.6,30,20,.6),Stage(1,11,.6,30,20),Stage(0,9,.6,30,20,.4),Stage(1,24,.6,30,20)))
-VOTING = Cascade((Stage(1,1,1,20,20),Stage(0,2,1,20,20),Stage(1,4,1,20,20),Stage(0,6,1,20,20),Stage(1,11,1,20,20)))
-STRAIGHTENING = Cascade((Stage(0,6,1,40,40,1.5),Stage(1,6,1,40,40,1.),Stage(0,3,1,40,40,1.5),Stage(1,2,1,40,40,1.),Stage(0,1,1,40,40,1.)))
-TOLERANCE = 0.3
-FILLED_VOTE = 0.2
-VOTE_CAP = 6
-VOTE_LEAD = 0.01
-FIRM = 0.5
-FIRM_LEAD = 5.
-SURE_LEAD = 0.1
+LONGEST_STEP = max(stage.step for stage in (*MATCHING.stages, *VOTING.stages, *STRAIGHTENING))
+TALLEST_STEP = max(stage.step for stage in MATCHING.stages if stage.axis == Y)
 
 
 @dataclass(frozen=True)
@@ -35,59 +66,64 @@ class Matching:
 
     @property
     def _fill_reach(self) -> int:
-        return self._farthest + 16
+        """Across the widest occlusion: by another surface, or by the edge of the view."""
+        return max(self._farthest, self.count) + 16
 
     @property
     def halo(self) -> Shape:
-        rows, columns = np.sum([c.reach for c in (MATCHING, VOTING, STRAIGHTENING)], 0).tolist()
-        columns += self._fill_reach + 40 + max(self._farthest, self.count)
+        rows, columns = reach_of((*MATCHING.stages, *VOTING.stages, *STRAIGHTENING))
+        # A right pixel that checks ours has looked at left pixels up to `count` away from it.
+        columns += self._fill_reach + SLOPE_SPAN + max(self._farthest, self.count) + 1
         return rows + FEATURE_REACH + 1, columns + FEATURE_REACH + 1
 
-    def workspace(self, width: int) -> int:
-        return MATCHING.workspace(self.count, width)
+    def workspace(self, width: int, channels: int) -> int:
+        margins = (2 * TALLEST_STEP + 2) * width * self.workspace_per_pixel(width, channels)
+        return MATCHING.workspace(self.count, width) + margins
+
+    def workspace_per_pixel(self, width: int, channels: int) -> int:
+        narrowest = min(width, self.halo[1])
+        return round(4 * (20 + 3 * channels) * (1 + (self._farthest + 96) / narrowest))
 
     def __call__(self, left: np.ndarray, right: np.ndarray, keep: Region) -> dict[str, np.ndarray]:
         """From views (c, y, x) that run from 0 to 255, and are NaN where they show nothing."""
-        from volseg.disparity.kernels import cross_check, fill, straighten
+        from volseg.disparity.rows_kernel import cross_check, fill
 
-        shape, steps = left.shape[1:], max(s.step for s in MATCHING.stages + VOTING.stages)
-        canvas = Canvas(shape, steps, max(steps, self._farthest))
-        tidied = regions.widen(keep, np.add(STRAIGHTENING.reach, 1).tolist(), shape)
+        shape = left.shape[1:]
+        canvas = Canvas(shape, TALLEST_STEP, max(LONGEST_STEP, self._farthest))
+        tidied = regions.widen(keep, [1 + reach for reach in reach_of(STRAIGHTENING)], shape)
         voting = regions.widen(tidied, VOTING.reach, shape)
-        checked = regions.widen(voting, (0, self._fill_reach + 40), shape)
-        columns = checked[1].start - self.lowest - self.count, checked[1].stop - self.lowest + 1
-        first = min(max(columns[0], 0), shape[1] - 1)
-        matched = checked[0], slice(first, min(max(columns[1], first + 1), shape[1]))
-
-        ours, theirs = _features(canvas, left), _features(canvas, right)
-        terms = (*TERMS[:3], (TERMS[3][0] / len(left), TERMS[3][1]), TERMS[4])
-        shifts = self.lowest + np.arange(self.count)
-        answers, _ = MATCHING.best(theirs, ours, terms, shifts, Guide(canvas, theirs[3:]), matched)
-        guide = Guide(canvas, ours[3:])
-        layers, lead = MATCHING.best(ours, theirs, terms, -shifts, guide, checked)
+        checked = regions.widen(voting, (0, self._fill_reach + SLOPE_SPAN), shape)
+        layers, lead, answers, guide = self._match(canvas, left, right, checked)
 
         agreed, seen = np.zeros((2, *shape), bool)
         cross_check(layers, answers, self.lowest, TOLERANCE, agreed, seen)
-        votes, filled = canvas.new(2), np.empty_like(layers)
-        fill(layers, agreed, self._fill_reach, self.count - 1, filled)
-        canvas.pixels(votes)[0] = filled
-        canvas.pixels(votes)[1] = np.where(agreed, FILLED_VOTE + lead / (lead + VOTE_LEAD), np.float32(FILLED_VOTE))
-        chosen, _ = VOTING.best(votes, votes[:0], ((0, VOTE_CAP),) * 5, shifts, guide, tidied)
-        canvas.pixels(votes)[0] = chosen
-        votes[0] = canvas.median(votes[:1])[0]
-        canvas.pixels(votes)[1] = np.where(agreed, FIRM + lead * FIRM_LEAD, np.float32(FIRM))
-        (spare,) = canvas.new(1)
-        for s in STRAIGHTENING.stages:
-            rule, away = np.float32(s.rule), 1 if s.axis else canvas.stride
-            straighten(votes, guide.colours, guide.jumps, s.axis, away, s.step, rule, canvas.starts, spare)
-            votes[0] = spare
-        final = canvas.pixels(votes[0])[keep]
-        confirmed = agreed[keep] & (np.abs(final - layers[keep]) <= 1)
+        filled, lead = np.empty_like(layers), np.where(agreed, lead, 0)
+        fill(layers, agreed, self._fill_reach, SLOPE_SPAN, self.count - 1, filled)
+
+        votes = canvas.holding([filled, FILLED_VOTE + lead / (lead + VOTE_LEAD)])
+        voted = VOTING.voted(votes, VOTE_CAP, self.count, guide, tidied)
+        final = _straightened(voted, FIRMNESS + FIRMNESS_PER_LEAD * lead, guide)[keep]
+        lead = np.where(np.abs(final - layers[keep]) <= 1, lead[keep], 0)
         return {
             "disparity": final + np.float32(self.lowest),
-            "confidence": np.where(confirmed, lead[keep] / (lead[keep] + SURE_LEAD), 0),
+            "confidence": lead / (lead + SURE_LEAD),
             "occlusion": ~(agreed[keep] | seen[keep] | np.isnan(final)),
         }
+
+    def _match(
+        self, canvas: Canvas, left: np.ndarray, right: np.ndarray, wanted: Region
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Guide]:
+        """The left view's best layers and their leads, the right view's, and the left guide."""
+        rows, columns = wanted
+        first = min(max(columns.start - self.lowest - self.count, 0), canvas.shape[1] - 1)
+        last = min(max(columns.stop - self.lowest + 1, first + 1), canvas.shape[1])
+        ours, theirs = _features(canvas, left), _features(canvas, right)
+        terms = (*TERMS[:3], (TERMS[3][0] / len(left), TERMS[3][1]), TERMS[4])
+        shifts, opposite = self.lowest + np.arange(self.count), (rows, slice(first, last))
+        answers, _ = MATCHING.best(theirs, ours, terms, shifts, Guide(canvas, theirs[3:]), opposite)
+        guide = Guide(canvas, ours[3:])
+        layers, lead = MATCHING.best(ours, theirs, terms, -shifts, guide, wanted)
+        return layers, lead, answers, guide
 
 
 def _features(canvas: Canvas, view: np.ndarray) -> np.ndarray:
@@ -100,3 +136,18 @@ def _features(canvas: Canvas, view: np.ndarray) -> np.ndarray:
     canvas.pixels(grey[0])[...] = total(view) / np.float32(len(view))
     describe(grey, canvas.stride, canvas.starts, features)
     return features
+
+
+def _straightened(layers: np.ndarray, firmness: np.ndarray, guide: Guide) -> np.ndarray:
+    """Level layers make stairs of a plain, slanted surface. This leaves planes as they are."""
+    from volseg.disparity.kernels import straighten
+
+    canvas = guide.canvas
+    maps, (spare,) = canvas.holding([layers, firmness]), canvas.new(1)
+    maps[:1] = canvas.median(maps[:1])
+    for stage in STRAIGHTENING:
+        along = stage.axis, 1 if stage.axis == X else canvas.stride, stage.step
+        rule = np.array(stage.rule, np.float32)
+        straighten(maps, guide.colours, guide.jumps, *along, rule, canvas.starts, spare)
+        maps[0] = spare
+    return canvas.pixels(maps[0])

@@ -9,13 +9,12 @@ noise, and non-local means gets the best of several settings on the very images 
 import argparse
 import functools
 import itertools
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 import dask
 import numpy as np
 from image_scores import psnr, read_array
-from measure import data_folder, heading, row
+from measure import cpu_seconds, data_folder, heading, row
 from skimage import data as samples
 from skimage.restoration import denoise_nl_means
 from threadpoolctl import threadpool_limits
@@ -50,13 +49,9 @@ def score(method: Method, pairs: Pairs, repeats: int = 1) -> tuple[float, float]
     """The mean PSNR, and the mean over images of the least CPU time."""
     scores, seconds = [], []
     for clean, noisy in pairs:
-        times = []
-        for _ in range(repeats):
-            began = time.process_time()
-            result = method(noisy)
-            times.append(time.process_time() - began)
+        result, least = cpu_seconds(functools.partial(method, noisy), repeats)
         scores.append(psnr(clean, result))
-        seconds.append(min(times))
+        seconds.append(least)
     return float(np.mean(scores)), float(np.mean(seconds))
 
 

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 VOLSEG = (sys.executable, "-m", "volseg")
 HERE = Path(__file__).parent
@@ -35,6 +37,16 @@ def run(*command: object, cores: int | None = None, status: int = 0) -> Cost:
     if found != status:
         raise SystemExit(f"{command} ended with status {found:g}")
     return Cost(time.perf_counter() - began, user + system, peak * 1024 / 1e6)
+
+
+def cpu_seconds(call: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
+    """A call's result, and the least CPU time that it took in this process."""
+    times = []
+    for _ in range(repeats):
+        began = time.process_time()
+        result = call()
+        times.append(time.process_time() - began)
+    return result, min(times)
 
 
 def data_folder() -> Path:

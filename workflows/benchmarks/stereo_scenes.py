@@ -90,11 +90,15 @@ def rendered(
         for view, depth, own in zip(views, depths, (x, (x + plane) / (1 - across)), strict=True):
             disparity = plane + across * own
             turned = (own - centre[1] + 1j * (y - centre[0])) * np.exp(1j * turn)
-            outline = np.abs(turned.real / radii[0]) ** power + np.abs(turned.imag / radii[1]) ** power
+            outline = (
+                np.abs(turned.real / radii[0]) ** power + np.abs(turned.imag / radii[1]) ** power
+            )
             shown = (disparity > depth) & ((outline < 1) | (card < 2))
             places = y[shown] + corner[0], own[shown] + corner[1]
             for channel in range(3):
-                colours = ndimage.map_coordinates(paper[..., channel], places, order=1, mode="mirror")
+                colours = ndimage.map_coordinates(
+                    paper[..., channel], places, order=1, mode="mirror"
+                )
                 view[shown, channel] = colours
             depth[shown] = disparity[shown]
     views = views.reshape(2, height, width, 2, 3).mean(3) * np.reshape([1, exposure], (2, 1, 1, 1))
