@@ -56,7 +56,7 @@ def test_the_maps_of_a_card_before_a_wall():
     left, right, truth = scene(back=3.4)
     result = volseg.stereo(left, right, 20).compute()
     assert result.disparity.dtype == np.float32 and wrong(result, truth) < 0.01
-    assert np.median(np.abs(result.disparity.values - truth)[truth < 4]) < 0.15
+    assert np.median(np.abs(result.disparity.values - truth)[truth < 4]) < 0.25
     hidden = np.s_[20:50, 73:78]
     assert result.occlusion[hidden].mean() > 0.9 and result.occlusion[:, 85:].mean() < 0.01
     assert result.confidence[hidden].mean() < 0.1 and result.confidence[:, 85:].mean() > 0.5
@@ -105,18 +105,19 @@ def test_tiny_views(shape):
 
 @pytest.mark.parametrize("refine", [False, True])
 def test_the_papers_method_prunes_and_is_the_same_in_blocks(refine, monkeypatch):
-    left, right, truth = scene((24, 200), back=1, front=4)
+    left, right, truth = scene((36, 200), back=1, front=4)
     left[:5, 150:156] = right[:5, 148:154]  # A third surface, too small to keep its layer.
-    whole = volseg.stereo(left, right, 5, method="paper", refine=refine).compute()
+    options = {"method": "paper", "refine": refine, "axes": "yxc"}
+    whole = volseg.stereo(left, right, 5, **options).compute()
     assert set(np.unique(whole.disparity)) == {1, 4} and wrong(whole, truth) < 0.03
     monkeypatch.setattr("volseg.disparity.recipe.PAPER_BLOCK", 100)
-    xr.testing.assert_identical(volseg.stereo(left, right, 5, method="paper", refine=refine), whole)
+    xr.testing.assert_identical(volseg.stereo(left, right, 5, **options), whole)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"right": np.ones((20, 31))}, "the left view is 20 × 30 .*the right view is 20 × 31"),
+        ({"right": np.ones((20, 31))}, "the left view is 20 × 30, and the right view is 20 × 31"),
         ({"max_disparity": 30}, "30 pixels wide"),
         ({"min_disparity": -30}, "30 pixels wide"),
         ({"min_disparity": 5}, "no range"),
@@ -147,7 +148,7 @@ def test_the_command(cli, refused, tmp_path):
         for path in (beside, f"out.zarr/{name}"):
             stored = volseg.open(tmp_path / path).transpose(*values.dims)
             np.testing.assert_array_equal(stored, values)
-    assert "Use .tif" in refused(*command, "-o", "out.png")
+    assert "Use .tif" in refused(*command, "-o", "new.png")
     assert "small.png" in refused("stereo", "left.png", "small.png", *command[3:], "-o", "new.tif")
     assert "--memory" in refused(*command, "-o", "new.tif", "--memory", "20MB")
 

@@ -60,11 +60,10 @@ class _Spectra:
     def flattest(self, among: np.ndarray) -> np.ndarray:
         return _least(self.busy, self.whitest(among), FLAT_SHARE)
 
-    def flattest_by_brightness(self, among: np.ndarray) -> list[np.ndarray]:
-        among = self.whitest(among)
+    def by_brightness(self, among: np.ndarray) -> list[np.ndarray]:
         order = among[np.argsort(self.mean[among], kind="stable")]
         bins = min(max(int(FLAT_SHARE * len(order)) // FEW_WINDOWS, 1), BRIGHTNESS_BINS)
-        return [_least(self.busy, members, FLAT_SHARE) for members in np.array_split(order, bins)]
+        return np.array_split(order, bins)
 
     def variance(self, chosen: np.ndarray, divisors: np.ndarray | float = 1.0) -> float:
         """The median, corrected to the mean of a chi-squared variable (Wilson and Hilferty)."""
@@ -161,14 +160,15 @@ def _level(
     if not len(among):
         return 0.0, 0.0
     spectra = _Spectra.of(windows)
-    # Where noise grows with brightness, the flattest of all would be the darkest.
-    chosen = spectra.flattest_by_brightness(among)
     if kind == "poisson":
-        variance, gain = _line(spectra, chosen, sigma**2)
+        variance, gain = _line(spectra, among, sigma**2)
         if gain > 0:
             return variance, gain
         warn(f"The noise of {name} does not grow with brightness, so it is taken as Gaussian.")
-    flat = np.concatenate(chosen)
+    # Where noise grows with brightness, the flattest of all would be the darkest. Only the Rician
+    # model allows for that.
+    bins = [among] if kind == "rician" else spectra.by_brightness(spectra.whitest(among))
+    flat = np.concatenate([_least(spectra.busy, members, FLAT_SHARE) for members in bins])
     variance = spectra.variance(flat)
     if variance <= (1e-9 * (high - low)) ** 2:  # only rounding
         return 0.0, 0.0
@@ -181,8 +181,11 @@ def _level(
     return variance * float(np.interp(excess, SHARED_EXCESS, (1, 0.8 * excess))), 0.0
 
 
-def _line(spectra: _Spectra, chosen: list[np.ndarray], floor: float) -> tuple[float, float]:
+def _line(spectra: _Spectra, among: np.ndarray, floor: float) -> tuple[float, float]:
     """The variance at 0, unless it is stated as `floor`, and its slope against brightness."""
+    chosen = [_least(spectra.busy, members, FLAT_SHARE) for members in spectra.by_brightness(among)]
+    # Between two plain regions' brightnesses, every window holds an edge.
+    chosen = [flat for flat in chosen if np.median(spectra.tilt[flat]) < WHITE_TILT] or chosen
     means = np.array([spectra.mean[flat].mean() for flat in chosen])
     variances = np.array([spectra.variance(flat) for flat in chosen])
     if variances.min() <= 0:

@@ -61,7 +61,8 @@ class Layered:
         """The pixels of each layer, or once there are bins, of each layer, clue and bin."""
         layers, around = self._layers(left, right)
         inside = around.inside[0][keep]
-        keys, clues = layers[:, 0, *keep].argmax(0)[inside], _clues(around)[..., *keep][..., inside]
+        keys = layers[:, 0, keep[0], keep[1]].argmax(0)[inside]
+        clues = _clues(around)[..., keep[0], keep[1]][..., inside]
         if self.bins:
             cells = np.array([b.cells(clue) for b, clue in zip(self.bins, clues, strict=True)])
             numbers = np.arange(len(clues))[:, None] * len(layers) + keys
@@ -94,7 +95,7 @@ class Layered:
                 evidence += table[:, bins.cells(clue.reshape(len(clue), -1))].reshape(layers.shape)
             evidence = REFINING.apply(evidence * around.inside, around)
             layers = CLUE_WEIGHT * evidence + DISPARITY_WEIGHT * layers
-        layers, inside = layers[:, 0, *keep], around.inside[0][keep]
+        layers, inside = layers[:, 0, keep[0], keep[1]], around.inside[0][keep]
         disparity = np.array(self.disparities, np.float32)[layers.argmax(0)]
         return {
             "disparity": np.where(inside, disparity, np.nan),

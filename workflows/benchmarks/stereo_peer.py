@@ -1,4 +1,4 @@
-"""OpenCV's semi-global matching, with its holes filled from the background and a weighted median."""
+"""OpenCV's semi-global matching, with holes filled from the background, and a weighted median."""
 
 import cv2
 import numpy as np
