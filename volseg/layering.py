@@ -1,6 +1,7 @@
 """Layers as a recipe: the files that a chain of stages reads, and what it makes of them."""
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from volseg.blocks import regions
 from volseg.blocks.job import Job, Output
 from volseg.blocks.runner import Runner
 from volseg.blocks.source import Source
-from volseg.errors import InputError
+from volseg.errors import InputError, InputWarning
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.spec import as_filter
 from volseg.filters.sweeps import RING_BYTES, ring_bytes
@@ -198,7 +199,9 @@ def _sums_are_constant(values: np.ndarray) -> bool:
 
 def _with_class_axis(layers: Any, selection: Selection) -> Inputs:
     """Files and bare arrays seldom name the class axis, but probabilities sum to one along it."""
-    usual = Inputs.open(layers, None, selection)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Took .* for a volume", InputWarning)
+        usual = Inputs.open(layers, None, selection)
     volume = usual.images[0]
     axes = volume.array_axes or getattr(volume.source, "axes", "")
     bare = bool(volume.array_axes) and not hasattr(layers, "dims")

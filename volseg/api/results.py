@@ -53,7 +53,7 @@ def lazy_dataset(
     variables = {}
     vectors = any(output.kind == "vector" for output in recipe.outputs)
     for output in recipe.outputs:
-        dims = "".join(dim for dim in order if dim in grid.dims)
+        dims = "".join(dim for dim in order if dim in grid.dims and dim != "c")
         if output.channels is not None:
             dims = dims[:1] + "c" + dims[1:] if dims[0] == "t" else "c" + dims
             if (output.kind == "image" or vectors) and "c" in order and not layers:

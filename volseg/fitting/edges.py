@@ -44,19 +44,28 @@ def field_from_edges(
         gram = (terms * trust) @ terms.T + np.diag(curved * RIDGE * trust.sum() + 1e-6)
         return np.linalg.solve(gram, (terms * trust) @ logs[:, where].T).T
 
-    # Begin with the field that levels the upper quintile, which needs no classes.
-    some, trust = slice(None, None, 4), np.ones(len(edge[::4]))
-    for _ in range(6):
-        weights = solve(some, trust)
-        above = logs[0, some] - weights[0] @ design[:, some]
-        trust = np.where(above > 0, 0.8, 0.2) / np.maximum(abs(above), 0.02)
+    def levelled(weights: np.ndarray) -> np.ndarray:
+        field = weights[0] @ design
+        return np.exp(logs[:1] - field + field.mean())
+
+    def begin(quantile: float) -> tuple[em.Climb, np.ndarray]:
+        """The field that levels a quantile, which needs no classes."""
+        some, trust = slice(None, None, 8), np.ones(len(edge[::8]))
+        for _ in range(6):
+            weights = solve(some, trust)
+            above = logs[0, some] - weights[0] @ design[:, some]
+            trust = np.where(above > 0, quantile, 1 - quantile) / np.maximum(abs(above), 0.02)
+        return em.fit_mixture(levelled(weights), classes, True, seed, rough=True), weights
+
+    # The steadiest class may be the brightest or the darkest.
+    found, weights = max(begin(0.8), begin(0.2), key=lambda pair: pair[0].score)
     for _ in range(STEPS):
-        levelled = np.exp(logs[0] - weights[0] @ design)
-        mixture = em.fit_mixture(levelled[None], classes, True, seed, rough=True).mixture
-        mixture = mixture.take(mixture.means[:, 0].argsort())
+        levels = levelled(weights)
+        found = em.refit(found.mixture, levels)
+        mixture = found.mixture.take(found.mixture.means[:, 0].argsort())
         pair = int(np.minimum(mixture.weights[1:], mixture.weights[:-1]).argmax())
         low, high = mixture.means[pair : pair + 2, 0]
-        away = (levelled[edge] - (low + high) / 2) / (BAND * (high - low) + 1e-9)
+        away = (levels[0, edge] - (low + high) / 2) / (BAND * (high - low) + 1e-9)
         weights = solve(edge, np.exp(-0.5 * away**2) + 1e-9)
     weights *= np.maximum(1 - ANATOMY**2 / ((weights @ design).var(1) + 1e-30), 0)[:, None]
     weights[:, 0] -= (weights @ design).mean(1)

@@ -30,6 +30,7 @@ from volseg.models.gaussian import Mixture
 TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
 MEASURED_VOXELS = 2**20
 DISTINCT = 0.5  # classes with a shallower valley blend, and their edges show the field better
+SMEARED = 1.5
 APART = 4  # a plateau this many widths from every class is no part of one
 
 
@@ -199,11 +200,18 @@ class _Fit:
         field = max(found, key=lambda biased: biased.score).field
         if field.kind == "radial":
             return field
-        flat = bias.corrected(mosaic, self.scale, field)
-        levels = start.ladder(flat, flat.values)
-        if start.clearest(start.starts(levels, count, seed)).valley > DISTINCT:
+
+        def classes_under(field: Field) -> start.Start:
+            flat = bias.corrected(mosaic, self.scale, field)
+            return start.clearest(start.starts(start.ladder(flat, flat.values), count, seed))
+
+        found_by_em = classes_under(field)
+        if found_by_em.valley > DISTINCT:
             return field
-        return field_from_edges(mosaic, self.scale, field, count, seed) or field
+        edged = field_from_edges(mosaic, self.scale, field, count, seed)
+        # Edges between the wrong classes give a field that smears them.
+        sound = edged and classes_under(edged).spread < SMEARED * found_by_em.spread
+        return edged if edged and sound else field
 
     def _core(self) -> Cylinder:
         """The axis of a radial field: the scanned core's, or else the middle of the mask's box."""

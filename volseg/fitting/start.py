@@ -45,6 +45,10 @@ class Start:
         gaps = np.array([gap for _, _, gap in self.mixture.neighbours()] or [np.inf])
         return float(1 / np.mean(1 / (gaps + 1e-9) + 1e-9))
 
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(self.mixture.pooled[0, 0]))
+
     @functools.cached_property
     def valley(self) -> float:
         """How far the density falls between the two least distinct classes, beyond chance."""

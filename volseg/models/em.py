@@ -66,6 +66,12 @@ def fit_mixture(
     return climb(best.mixture, expect, tied, MAX_STEPS, tolerance)
 
 
+def refit(mixture: Mixture, values: np.ndarray) -> Climb:
+    """A few more steps, on values that have changed a little."""
+    points, mass = summarise(values, np.random.default_rng(0), MAX_POINTS // 8)
+    return climb(mixture, lambda now: Moments.of(now, points, mass), mixture.tied, 12, 1e-4)
+
+
 def posterior_under(mixture: Mixture, values: np.ndarray, priors: np.ndarray) -> Expectation:
     """The E step in which logarithmic priors (K, n), unless K is 0, replace the classes' shares."""
     joint, squared = mixture.log_joint(values, None)

@@ -1,6 +1,7 @@
 """The report of a segmentation, or the preview of a model on the image that it is for."""
 
 import dataclasses
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,8 @@ def report(recipe: Segmentation, runner: Runner, record: dict[str, Any] | None =
         page.section("Histogram and classes", page.row(histogram(values, model.mixture, caption))),
         page.section("Settings", page.table(summary.setting_rows(model, grid))),
     ]
-    return page.page(f"{'Segmentation' if record else 'Preview'} of {inputs.name}", *parts)
+    name = " and ".join(PurePath(image.name).name for image in inputs.images)
+    return page.page(f"{'Segmentation' if record else 'Preview'} of {name}", *parts)
 
 
 def _swatch(index: int) -> page.Markup:

@@ -67,8 +67,10 @@ class Brain:
         if inputs.mask is None:
             inside = Volume(_NotZero(inputs.joined().source), self.grid, "its non-zero voxels")
             inputs = dataclasses.replace(inputs, mask=inside)
+        # On T1 the commonest edge is known to be the one between grey and white matter.
+        known = self.contrast in (None, "t1") and not inputs.others
+        bias = ("edges" if known else "multiplicative") if self.bias else None
         # Tissues blend, so free covariances would hand the mixed voxels to the widest class.
-        bias = "edges" if self.bias else None
         fitting = Fitting(3, covariance="tied", bias=bias, seed=self.seed)
         return Segmentation(inputs, fitting, ("label", "probability"), fitted=self.model)
 
