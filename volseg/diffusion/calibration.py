@@ -27,7 +27,7 @@ from volseg.errors import InputError
 from volseg.io.inputs import Inputs
 from volseg.io.volume import InFile
 
-TILE_BYTES = 2**25
+TILE_BYTES, TILE_VOXELS = 2**25, 2**19
 HALO = (0, 2, 2, 2)
 FEWEST = 10  # voxels to estimate from
 QUIETEST = 1e-3  # of the typical signal: no model fits better, even where there is no noise
@@ -73,7 +73,8 @@ class Evidence:
 
 
 def _tile(image: Source) -> regions.Shape:
-    return regions.grow((1,) * 4, image.shape, TILE_BYTES / 4 / image.channels, (0, 2, 2, 1))
+    voxels = min(TILE_BYTES / 4 / image.channels, TILE_VOXELS)
+    return regions.grow((1,) * 4, image.shape, voxels, (0, 2, 2, 1))
 
 
 def task_bytes(image: Source) -> int:
