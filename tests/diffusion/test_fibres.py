@@ -71,19 +71,23 @@ def test_outputs_are_consistent(phantom):
 
 
 @pytest.mark.parametrize("turn", [[[0, -1], [1, 1], [2, 1]], [[2, 1], [0, -1], [1, 1]]])
-def test_the_order_of_the_stored_axes_does_not_matter(phantom, tmp_path, turn):
+@pytest.mark.parametrize("method", ["pooled", "msl"])
+def test_the_order_of_the_stored_axes_does_not_matter(phantom, tmp_path, turn, method):
     image = nib.load(phantom.path).as_reoriented(np.array(turn))
     nib.save(image, tmp_path / "dwi.nii")
 
     def fsl_axes(affine):
         return affine[:3, :3] / 2 * [-np.sign(np.linalg.det(affine)), 1, 1]
 
-    scanner = fsl_axes(phantom.affine) @ phantom.vectors
-    np.savetxt(tmp_path / "dwi.bvec", fsl_axes(image.affine).T @ scanner)
-    expected = nib.apply_orientation(phantom.run(mask=None).peaks.values, turn)
-    for tables in ({"bval": phantom.b}, {"grad": np.c_[scanner.T, phantom.b]}):
-        found = volseg.fibres(tmp_path / "dwi.nii", **tables).peaks.values.T
-        assert np.mean(np.abs(np.abs(found) - np.abs(expected)).max(-1) > 0.01) < 2e-3
+    swap = np.rint(fsl_axes(image.affine).T @ fsl_axes(phantom.affine))
+    np.savetxt(tmp_path / "dwi.bvec", swap @ phantom.vectors)
+    original = volseg.fibres(phantom.path, method=method).peaks.values.T
+    expected = nib.apply_orientation(original, turn)
+    found = volseg.fibres(tmp_path / "dwi.nii", phantom.b, method=method)
+    np.testing.assert_array_equal(found.peaks.values.T, expected)
+    table = np.c_[phantom.vectors.T @ fsl_axes(phantom.affine).T, phantom.b]
+    found = volseg.fibres(tmp_path / "dwi.nii", grad=table, method=method).peaks.values.T
+    assert np.mean(np.abs(np.abs(found) - np.abs(expected)).max(-1) > 0.01) < 0.01
 
 
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])

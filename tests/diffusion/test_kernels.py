@@ -7,9 +7,10 @@ from scipy import optimize, sparse
 from volseg.diffusion import coupling, sphere
 from volseg.diffusion.atoms import Atoms
 from volseg.diffusion.gradients import Gradients
+from volseg.diffusion.neighbours import ball
 from volseg.diffusion.nnls import Solver, padded
 from volseg.diffusion.peaks import Peaks
-from volseg.diffusion.pooling import Window, ball
+from volseg.diffusion.pooling import Window
 from volseg.diffusion.response import Response, fit_floor, fit_response
 from volseg.diffusion.tally import Tally
 
@@ -57,7 +58,7 @@ def test_pooling_is_the_weighted_mean_over_a_ball(seed, shape):
     places = np.argwhere(inside)
     signals, guide = random.random((2, len(places), 3))
     width = random.uniform(0.4, 1, len(places))
-    window = Window.over(inside, ball(6, (2, 1, 1)), 3)
+    window = Window.over(inside, ball(6, np.diag([2, 1, 1])), 3)
     window.describe(places, guide, width)
     means, sizes = window.pool(padded(signals), places)
     cost = np.sum((guide[:, None] - guide) ** 2, 2) * 2 / (width[:, None] ** 2 + width**2)
@@ -71,7 +72,7 @@ def test_the_membrane_solves_equation_39(monkeypatch):
     monkeypatch.setattr(coupling, "SHARPNESS", 3.0)  # so that so few axes are coupled at all
     random = np.random.default_rng(0)
     inside = random.random((5, 6, 7)) < 0.9
-    places, membrane = np.argwhere(inside), coupling.Coupled(sphere.even_axes(8), 1, (1, 1, 1))
+    places, membrane = np.argwhere(inside), coupling.Coupled(sphere.even_axes(8), 1, np.eye(3))
     rows = random.random((len(places), 9))
     near = sparse.csr_array(np.abs(places[:, None] - places).sum(2) == 1, dtype=float)
     system = sparse.diags_array(np.repeat(1 + near.sum(1), 9)) - sparse.kron(

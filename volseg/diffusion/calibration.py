@@ -120,11 +120,18 @@ def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner
             f"The noise map {inputs.others[0].name} has no value above 0 where there is tissue. "
             "Check the map, or leave --noise out."
         )
-    noise = _noise(found, singles, scan, given)
+    noise = Noise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))
     sigma = np.where(singles.sigma > 0, singles.sigma, noise.sigma)
     power = singles.signals.astype(float) ** 2 - (noise.lift or 1) * sigma[:, None] ** 2
-    response = given.response or fit_response(power, singles.axes, gradients)
-    return Calibration(level, decayed, noise, response)
+    if given.response:
+        return Calibration(level, decayed, noise, given.response)
+    fitted = dataclasses.astuple(fit_response(power, singles.axes, gradients))
+    return Calibration(level, decayed, noise, Response(*map(_rounded, fitted)))
+
+
+def _rounded(values: Sequence[float]) -> tuple[float, ...]:
+    """Without the last digits, which depend on the order of sums."""
+    return tuple(float(f"{value:.4g}") for value in values)
 
 
 def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: Given) -> Noise:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from volseg.diffusion.neighbours import faces, squared_lengths
 from volseg.diffusion.nnls import padded, product
 from volseg.diffusion.sphere import closeness
 from volseg.jit import LANES, kernel, load, splat, store
@@ -21,7 +22,7 @@ STEPS = 8
 class Coupled:
     """Smooths rows whose first columns belong to `axes`. The `others` after them are uncoupled."""
 
-    def __init__(self, axes: np.ndarray, others: int, spacing: tuple[float, ...]) -> None:
+    def __init__(self, axes: np.ndarray, others: int, steps: np.ndarray) -> None:
         self.coupling = np.eye(len(axes) + others)
         self.coupling[: len(axes), : len(axes)] = closeness(axes, SHARPNESS)
         for _ in range(50):
@@ -29,15 +30,14 @@ class Coupled:
             self.coupling /= np.sqrt(np.outer(sums, sums))
         values, vectors = np.linalg.eigh(self.coupling)
         self.values, self.into, self.back = padded(values[None]), padded(vectors), padded(vectors.T)
-        self.stiffness = np.repeat(STIFFNESS * (min(spacing) / np.array(spacing)) ** 2, 2)
+        self.faces = faces(steps)
+        self.stiffness = STIFFNESS / squared_lengths(self.faces, steps).astype(float)
 
     def __call__(self, rows: np.ndarray, inside: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """From one row for each voxel `inside`, in C order, the smoothed rows that are `wanted`."""
         numbers = np.pad(np.cumsum(inside, dtype=np.int32).reshape(inside.shape) * inside, 1) - 1
-        faces = [
-            np.roll(numbers, side, axis)[numbers >= 0] for axis in range(3) for side in (1, -1)
-        ]
-        near, data = np.stack(faces, 1), product(rows, self.into)
+        beside = [np.roll(numbers, -face, (0, 1, 2))[numbers >= 0] for face in self.faces]
+        near, data = np.stack(beside, 1), product(rows, self.into)
         current, other = data.copy(), data.copy()
         radius, boost = self.stiffness.sum() / (1 + self.stiffness.sum()), 1.0
         for step in range(STEPS):

@@ -8,9 +8,10 @@ import numpy as np
 from volseg.blocks.regions import Region
 from volseg.diffusion.atoms import ATOMS, FIBRES, GUIDE_SIZE, Atoms
 from volseg.diffusion.coupling import STEPS, Coupled
+from volseg.diffusion.neighbours import ball
 from volseg.diffusion.nnls import product
 from volseg.diffusion.noise import Noise
-from volseg.diffusion.pooling import Window, ball
+from volseg.diffusion.pooling import Window
 from volseg.jit import LANES
 
 PIECE = 4096  # voxels whose rows stay in the cache from one step to the next
@@ -75,8 +76,8 @@ class Voxelwise:
     voxel_bytes = 400  # besides the signals
     cone, threshold = 35.0, 0.3  # see `Peaks`
 
-    def __init__(self, atoms: Atoms, noise: Noise, spacing: tuple[float, ...]) -> None:
-        self.atoms, self.noise, self.spacing = atoms, noise, spacing
+    def __init__(self, atoms: Atoms, noise: Noise, steps: np.ndarray) -> None:
+        self.atoms, self.noise, self.steps = atoms, noise, steps
         self.halo = (self.farthest,) * 3
 
     def fit(self, voxels: Voxels, rows: slice | np.ndarray, tolerance: float) -> np.ndarray:
@@ -97,14 +98,14 @@ class Pooled(Voxelwise):
 
     farthest = 3
 
-    def __init__(self, atoms: Atoms, noise: Noise, spacing: tuple[float, ...]) -> None:
-        super().__init__(atoms, noise, spacing)
+    def __init__(self, atoms: Atoms, noise: Noise, steps: np.ndarray) -> None:
+        super().__init__(atoms, noise, steps)
         clarity = atoms.detail / (noise.sigma * noise.gain)
         radius, self.width, self.penalty, self.threshold = (
             float(np.interp(clarity, CLARITY, values))
             for values in (SQUARED_RADIUS, WIDTH, PENALTY, THRESHOLD)
         )
-        self.offsets = ball(round(radius), spacing)
+        self.offsets = ball(round(radius), steps)
         self.halo = tuple(self.offsets.max(0).tolist())
 
     def __call__(self, voxels: Voxels) -> Pieces:
@@ -145,7 +146,7 @@ class Gmmf(Voxelwise):
         for piece in _pieces(len(layers)):
             layers[piece] = _shares(self.fit(voxels, piece, FINE))
             layers[piece, :FIBRES] = self.to_layers(layers[piece, :FIBRES])
-        membrane = Coupled(self.atoms.axes, ATOMS - FIBRES, self.spacing)
+        membrane = Coupled(self.atoms.axes, ATOMS - FIBRES, self.steps)
         layers = membrane(layers, voxels.inside, voxels.wanted)
         for piece in _pieces(len(layers)):
             weights = np.maximum(layers[piece], 0)

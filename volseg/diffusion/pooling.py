@@ -10,15 +10,6 @@ from volseg.jit import LANES, falloff, if_greater, kernel, load, splat, store
 FARTHEST = 6.0  # a weight below exp(-FARTHEST) is dropped
 
 
-def ball(squared_radius: int, spacing: tuple[float, ...]) -> np.ndarray:
-    """The window's offsets (count, 3) along z, y and x. The radius is in the finest steps."""
-    reach = int(squared_radius**0.5)
-    offsets = np.indices((2 * reach + 1,) * 3).reshape(3, -1).T - reach
-    # The slack keeps the window round for voxels that are cubes but for rounding.
-    inside = np.sum((offsets * spacing / min(spacing)) ** 2, 1) <= squared_radius + 0.5
-    return np.ascontiguousarray(offsets[inside])
-
-
 @dataclass(frozen=True)
 class Window:
     """A block's voxels, laid out with a margin so that every offset can be read."""

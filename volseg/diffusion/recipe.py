@@ -106,7 +106,7 @@ class Fibres:
         assert found is not None
         masked = inputs.mask is not None
         scan = Scan(self.gradients, found.level, found.decayed, bool(inputs.others), masked)
-        steps = tuple(map(abs, self.grid.step[1:]))
+        steps = self.grid.affine[:3, 2::-1].T
         return Orientations(
             scan, method(Atoms(self.gradients, found.response), found.noise, steps), self.outputs
         )

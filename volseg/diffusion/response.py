@@ -49,7 +49,10 @@ def given_response(given: Any, gradients: Gradients) -> Response:
     several = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
     parts = given if several and not all(isinstance(part, Real) for part in given) else [given]
     b = np.array([gradients.b[shell].mean() for shell in gradients.shells])
-    axial, radial = np.mean([_one_response(part, b).at(b) for part in parts], 0).tolist()
+    responses = [_one_response(part, b) for part in parts]
+    if len(responses) == 1 and responses[0].b != (0,):
+        return responses[0]
+    axial, radial = np.mean([response.at(b) for response in responses], 0).tolist()
     return Response(tuple(b.tolist()), tuple(axial), tuple(radial))
 
 

@@ -128,8 +128,25 @@ def angles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return dwi_phantom.axial_angle(*(dwi_phantom.unit(v.astype(float)) for v in (first, second)))
 
 
+def restored(folder: Path) -> int:
+    """How many voxels' peaks change when the scan is stored mirrored, or with its axes permuted."""
+    image, changed = nib.load(folder / "dwi.nii.gz"), 0
+    for turn in ([[0, -1], [1, 1], [2, 1]], [[2, 1], [0, -1], [1, 1]]):
+        turned = image.as_reoriented(np.array(turn))
+        nib.save(turned, folder / "turned.nii")
+        old, new = (
+            a[:3, :3] * [-np.sign(np.linalg.det(a)), 1, 1] for a in (image.affine, turned.affine)
+        )
+        vectors = np.rint(np.linalg.solve(new, old)) @ np.loadtxt(folder / "dwi.bvec")
+        found = volseg.fibres(folder / "turned.nii", folder / "dwi.bval", vectors).peaks.values.T
+        changed += (
+            (found != nib.apply_orientation(values(folder / "out/peaks.nii.gz"), turn)).any(3).sum()
+        )
+    return changed
+
+
 def real(folder: Path, options: argparse.Namespace) -> None:
-    heading("scan", "voxels with FA > 0.7", "one fibre, %", "CSD, %", "median angle to CSD, °")
+    heading("scan", "FA > 0.7", "one fibre, %", "CSD, %", "median to CSD, °", "changed by storage")
     for name in ("prisma_ortho", "prisma_pitch"):
         for file in (data_folder() / "dwi" / name).iterdir():
             shutil.copyfile(file, folder / file.name)
@@ -147,7 +164,7 @@ def real(folder: Path, options: argparse.Namespace) -> None:
         lengths = np.linalg.norm(theirs, axis=2)
         single = [own.any(2).sum(1) == 1, (lengths > 0.25 * lengths[:, :1]).sum(1) == 1]
         angle = np.median(angles(own[:, 0], theirs[:, 0]))
-        row(name, chosen.sum(), *(100 * flags.mean() for flags in single), angle)
+        row(name, chosen.sum(), *(100 * flags.mean() for flags in single), angle, restored(folder))
 
 
 def agreement(folder: Path, options: argparse.Namespace) -> None:
