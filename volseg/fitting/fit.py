@@ -12,7 +12,7 @@ from volseg.blocks.sample import Tile
 from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
 from volseg.filters.sweeps import Sweeps
-from volseg.fitting import bias, papers, rounds, sampling, screening, start
+from volseg.fitting import bias, papers, photograph, rounds, sampling, screening, start
 from volseg.fitting.edges import field_from_edges
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.fitting.passes import Passes
@@ -91,6 +91,9 @@ class _Fit:
             field = self._field(mosaic, self._count(mosaic)[0])
             mosaic = bias.corrected(mosaic, scale, field)
         count, evidence = self._count(mosaic)
+        if self._is_photograph(mosaic, count):
+            model = self._of_photograph(mosaic, count)
+            return dataclasses.replace(model, field=field, evidence=tuple(evidence))
         begun = self._begin(mosaic, count)
         padding = self._padding(plateau, begun[1].imaging.classes)
         spare = bool(padding) and self._has_spare(mosaic, count)
@@ -175,6 +178,26 @@ class _Fit:
         winners = self.scale.redo(mixture).winners(mosaic.flat(mosaic.values))
         shares = np.bincount(winners, minlength=len(levels)) + 1
         return Model(dataclasses.replace(mixture, weights=shares / shares.sum()), sweeps=Sweeps())
+
+    def _is_photograph(self, mosaic: Mosaic, count: int) -> bool:
+        """A flat, 8-bit colour picture, if the user has left the settings to the image."""
+        values, held = self.tiles[0].values, self._held
+        flat_colour = values.dtype == np.uint8 and len(values) == 3 and not mosaic.reach[0]
+        settings = (value for name, value in vars(held).items() if name != "count")
+        free = all(value is None for value in (*settings, self.fitting.sweeps, self.fitting.family))
+        suited = self.fitting.wanted.name in ("auto", "bf-gmm") and not self.fitting.every_voxel
+        return (
+            flat_colour
+            and free
+            and suited
+            and not photograph.has_peaks(mosaic, count, self.fitting.seed)
+        )
+
+    def _of_photograph(self, mosaic: Mosaic, count: int) -> Model:
+        model = photograph.fit_regions(mosaic, count, self.fitting.seed)
+        method = self.fitting.wanted.with_default_filter(self.voxel)
+        sweeps = model.sweeps if method.name == "auto" else None
+        return Model(self.scale.undo(model.mixture), method, sweeps)
 
     def _count(self, mosaic: Mosaic) -> tuple[int, list[float]]:
         classes = self.fitting.classes

@@ -66,6 +66,23 @@ def fit_mixture(
     return climb(best.mixture, expect, tied, MAX_STEPS, tolerance)
 
 
+def k_means(values: np.ndarray, classes: int, seed: int) -> Mixture:
+    """The best of a few runs of Lloyd's method, as equal, round classes."""
+    random = np.random.default_rng(seed)
+    points, mass = summarise(values, random, MAX_POINTS // 4)
+
+    def run() -> tuple[float, np.ndarray]:
+        means = _far_apart(points, mass / mass.sum(), classes, random)
+        for _ in range(TRIAL_STEPS):
+            squared = np.square(points - means[:, :, None]).sum(1)
+            member = (squared.argmin(0) == np.arange(classes)[:, None]) * mass
+            means = (member @ points.T + 1e-9 * means) / (member.sum(1, keepdims=True) + 1e-9)
+        return squared.min(0) @ mass, means
+
+    means = min((run() for _ in range(3)), key=lambda pair: pair[0])[1]
+    return Mixture(np.ones(classes), means, np.array([np.eye(len(points))] * classes))
+
+
 def refit(mixture: Mixture, values: np.ndarray) -> Climb:
     """A few more steps, on values that have changed a little."""
     points, mass = summarise(values, np.random.default_rng(0), MAX_POINTS // 8)
