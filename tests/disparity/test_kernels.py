@@ -46,12 +46,17 @@ def plain_weight(guide, stage, side):
 
 def plain_best(costs, guide, stages):
     for stage in stages:
-        sums, weights = costs.copy(), 1
-        for side in (-1, 1):
-            weight = plain_weight(guide, stage, side)
-            sums += weight * np.nan_to_num(moved(costs, stage.axis, side * stage.step))
-            weights += weight
-        costs = sums / weights
+        weights = [plain_weight(guide, stage, side) for side in (-1, 1)]
+        behind, ahead = (
+            weight * np.nan_to_num(moved(costs, stage.axis, side * stage.step))
+            for side, weight in zip((-1, 1), weights, strict=True)
+        )
+        pairs = behind + ahead
+        for layer in range(stage.tilt, len(costs) - stage.tilt) if stage.tilt else ():
+            for tilt in (stage.tilt, -stage.tilt):
+                slanted = behind[layer - tilt] + ahead[layer + tilt] + stage.price * sum(weights)
+                pairs[layer] = np.minimum(pairs[layer], slanted)
+        costs = (costs + pairs) / (1 + sum(weights))
         costs = np.minimum(costs - costs.min(0), stage.cap) if stage.cap else costs
     place, best = costs.argmin(0), costs.min(0)
     padded = np.pad(costs, ((1, 1), (0, 0), (0, 0)), constant_values=np.nan)
@@ -72,7 +77,7 @@ def pair(channels):
 @pytest.mark.parametrize("channels", [1, 2, 3])
 def test_matching_equals_its_plain_twin(channels, monkeypatch):
     monkeypatch.setattr(cascade, "TILE_COLUMNS", 30)
-    (left, right), canvas = pair(channels), Canvas(SHAPE, 9, 24)
+    (left, right), canvas = pair(channels), Canvas(SHAPE, 12, 50)
     *found, _, guide = matching.Matching(-2, 9)._match(canvas, left, right, regions.whole(SHAPE))
     costs = np.array([plain_costs(left, right, disparity) for disparity in range(-2, 7)])
     expected = plain_best(costs, canvas.pixels(guide.colours), matching.MATCHING.stages)
@@ -81,7 +86,7 @@ def test_matching_equals_its_plain_twin(channels, monkeypatch):
 
 
 def test_the_median_voting_and_straightening_equal_their_plain_twins():
-    canvas, random, (_, view) = Canvas(SHAPE, 9, 24), np.random.default_rng(0), pair(3)
+    canvas, random, (_, view) = Canvas(SHAPE, 12, 50), np.random.default_rng(0), pair(3)
     guide = Guide(canvas, canvas.holding(view))
     colours = canvas.pixels(guide.colours)
     inner = np.s_[:, 1:-1, 1:-1]

@@ -41,7 +41,7 @@ def wrong(result, truth):
 def test_blocks_equal_the_whole(lowest, count, block, seed):
     # Plain, noisy views leave long gaps, where the answer depends on distant pixels.
     random = np.random.default_rng(seed)
-    views = np.array(scene((100, 520), seed=seed)[:2]) * (texture((100, 520), 7)[..., :1] > 140)
+    views = np.array(scene((110, 640), seed=seed)[:2]) * (texture((110, 640), 7)[..., :1] > 140)
     views = random.normal(views, 3)
     views[0, 50, 200:204] = views[1, 30:33, 300] = np.nan
     whole, cut = (

@@ -2,7 +2,8 @@
 
 Each stage mixes a pixel's costs with those of two neighbours, a growing step away, so a few stages
 reach far, and only as many rows as the steps span are held. Between stages costs may be capped,
-which bounds what another surface can say.
+which bounds what another surface can say. A stage may also take its two neighbours from layers on
+either side, so that a slanted surface gathers as much support as a level one.
 """
 
 import math
@@ -30,10 +31,12 @@ class Stage:
     path: float  # the sum of the guide's jumps on the way at which that weight falls by e
     contrast: float  # and the difference between the two ends at which it does
     cap: float = 0.0  # the most by which a cost then passes the best; 0 for no limit
+    tilt: int = 0  # the neighbours may also lie this many layers above and below, on a slant
+    price: float = 0.0  # which costs this much more, times their share
 
     @property
     def rule(self) -> tuple[float, ...]:
-        return self.weight, 1 / self.path, 1 / self.contrast, self.cap
+        return self.weight, 1 / self.path, 1 / self.contrast, self.cap, self.tilt, self.price
 
 
 def reach_of(stages: Sequence[Stage]) -> Shape:
@@ -80,7 +83,7 @@ class Cascade:
         canvas = guide.canvas
         found, result = canvas.new(2, 0), np.full((2, *canvas.shape), np.nan, np.float32)
         moves = np.array([(1, 0), *((s.axis, s.step) for s in self.stages)])
-        rules = [(0,) * 4, *(s.rule for s in self.stages)]
+        rules = [(0,) * 6, *(s.rule for s in self.stages)]
         down, across = (moves[:, 1] * (moves[:, 0] == axis) for axis in (0, 1))
         held = 2 * np.append(down[1:], 0) + 1
         (width,) = regions.extent(wanted[1:])

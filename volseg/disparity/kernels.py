@@ -213,10 +213,16 @@ def best_layers(
                 share = 1 / (1 + behind + ahead)
                 behind, ahead = behind * share, ahead * share
                 best, plain = splat(WORST), rule[3] == 0 and stage < final
+                tilt, price = int(rule[4]), (behind + ahead) * rule[5]
                 for layer in range(count):
                     place = source + layer * read
                     cost = load(rings, (above, place - across)) * behind
                     cost = cost + load(rings, (below, place + across)) * ahead
+                    if tilt and tilt <= layer < count - tilt:
+                        for shift in (tilt * read, -tilt * read):
+                            slanted = load(rings, (above, place - across - shift)) * behind
+                            slanted = slanted + load(rings, (below, place + across + shift)) * ahead
+                            cost = minimum(cost, slanted + price)
                     cost = cost + load(rings, (here, place)) * share
                     if plain:
                         store(rings, (target, sink + layer * written), cost)

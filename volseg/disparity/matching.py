@@ -21,10 +21,11 @@ MATCHING = Cascade(
         Stage(Y, 1, 1.2, 110, 22),
         Stage(X, 2, 0.6, 55, 22, cap=0.8),
         Stage(X, 5, 0.6, 400, 15),
-        Stage(Y, 4, 0.3, 110, 15, cap=0.6),
-        Stage(X, 11, 0.6, 400, 7.5),
-        Stage(Y, 9, 0.6, 55, 15, cap=0.4),
-        Stage(X, 24, 1.2, 110, 7.5),
+        Stage(Y, 4, 0.3, 110, 15, cap=0.6, tilt=2, price=0.1),
+        Stage(X, 11, 0.6, 400, 7.5, tilt=1, price=0.05),
+        Stage(Y, 9, 0.6, 55, 15, cap=0.4, tilt=4, price=0.025),
+        Stage(X, 24, 1.2, 110, 7.5, tilt=2, price=0.04),
+        Stage(X, 50, 0.6, 150, 7),
     )
 )
 # A weighted median, as a vote over the layers.
@@ -33,12 +34,14 @@ VOTING = Cascade(
         Stage(X, 1, 2, 20, 20),
         Stage(Y, 2, 0.25, 40, 20),
         Stage(X, 4, 1, 20, 20),
-        Stage(Y, 6, 1, 10, 20),
+        Stage(Y, 6, 1, 10, 20, tilt=3, price=0.15),
         Stage(X, 11, 1, 40, 20),
     )
 )
 # These act on the disparity itself, and the cap is the bend past which they leave it alone.
 STRAIGHTENING = (
+    Stage(Y, 12, 1, 30, 40, cap=3),
+    Stage(X, 16, 1, 30, 40, cap=1.5),
     Stage(Y, 6, 2, 15, 40, cap=3),
     Stage(X, 6, 1, 15, 40, cap=0.5),
     Stage(Y, 3, 0.5, 15, 40, cap=0.75),
@@ -51,8 +54,8 @@ FIRMNESS, FIRMNESS_PER_LEAD = 0.33, 5.0
 SURE_LEAD = 0.1  # gives a confidence of a half
 SLOPE_SPAN = 40  # pixels of a surface from which its slope is taken
 FEATURE_REACH = 3
-LONGEST_STEP = max(stage.step for stage in (*MATCHING.stages, *VOTING.stages, *STRAIGHTENING))
-TALLEST_STEP = max(stage.step for stage in MATCHING.stages if stage.axis == Y)
+STAGES = (*MATCHING.stages, *VOTING.stages, *STRAIGHTENING)
+TALLEST_STEP, LONGEST_STEP = (max(s.step for s in STAGES if s.axis == axis) for axis in (Y, X))
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Matching:
 
     @property
     def halo(self) -> Shape:
-        rows, columns = reach_of((*MATCHING.stages, *VOTING.stages, *STRAIGHTENING))
+        rows, columns = reach_of(STAGES)
         # A right pixel that checks ours has looked at left pixels up to `count` away from it.
         columns += self._fill_reach + SLOPE_SPAN + max(self._farthest, self.count) + 1
         return rows + FEATURE_REACH + 1, columns + FEATURE_REACH + 1
@@ -82,7 +85,9 @@ class Matching:
 
     def workspace_per_pixel(self, width: int, channels: int) -> int:
         narrowest = min(width, self.halo[1])
-        return round(4 * (20 + 3 * channels) * (1 + (self._farthest + 96) / narrowest))
+        return round(
+            4 * (20 + 3 * channels) * (1 + (max(self._farthest, LONGEST_STEP) + 96) / narrowest)
+        )
 
     def __call__(self, left: np.ndarray, right: np.ndarray, keep: Region) -> dict[str, np.ndarray]:
         """From views (c, y, x) that run from 0 to 255, and are NaN where they show nothing."""

@@ -24,6 +24,7 @@ def ours(scene: scenes.Scene, **options: object) -> object:
 
 
 def compare(group: Sequence[scenes.Scene]) -> None:
+    """Scenes of one name share a row."""
     heading("scene", "disparities", "volseg, %", "SGBM, %", "CPU s", "SGBM's", "ratio")
     rows = []
     for scene in group:
@@ -33,7 +34,8 @@ def compare(group: Sequence[scenes.Scene]) -> None:
         rows.append(
             (*scene.bad(result.disparity.values), *scene.bad(theirs), seconds, their_seconds)
         )
-        show(scene.name, scene.highest + 1, rows[-1])
+    for name, count in {scene.name: scene.highest + 1 for scene in group}.items():
+        show(name, count, np.mean(rows, 0, where=[[scene.name == name] for scene in group]))
     show("mean", "", np.mean(rows, 0))
 
 
@@ -69,13 +71,13 @@ def paper(group: Sequence[scenes.Scene]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paper", action="store_true", help="score the paper's method too")
-    parser.add_argument("--seed", type=int, default=0, help="of the rendered scenes")
+    parser.add_argument("--seed", type=int, default=1000, help="of the rendered scenes")
     given = parser.parse_args()
     four, motorcycle = [scenes.middlebury(name) for name in scenes.RANGES], scenes.motorcycle()
     with dask.config.set(scheduler="synchronous"), threadpool_limits(1):
         compare(four)
         compare([motorcycle, *(scenes.enlarged(scene, 2) for scene in (*four[2:], motorcycle))])
-        compare(scenes.rendered_kinds(given.seed))
+        compare([s for n in range(4) for s in scenes.rendered_kinds(given.seed + 10 * n)])
         other_maps([*four[2:], motorcycle])
         if given.paper:
             paper(four)
