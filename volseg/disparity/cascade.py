@@ -17,7 +17,7 @@ from volseg.blocks.regions import Region, Shape
 from volseg.disparity.canvas import Guide
 from volseg.filters.frame import aligned
 
-TILE_COLUMNS = 640
+TILE_COLUMNS = 1024
 Terms = tuple[tuple[float, float], ...]  # of a cost: each difference's factor, and its cap
 
 

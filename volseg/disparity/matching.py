@@ -84,9 +84,9 @@ class Matching:
         return MATCHING.workspace(self.count, width) + margins
 
     def workspace_per_pixel(self, width: int, channels: int) -> int:
-        narrowest = min(width, self.halo[1])
+        narrowest = min(width, 2 * self.halo[1])
         return round(
-            4 * (20 + 3 * channels) * (1 + (max(self._farthest, LONGEST_STEP) + 96) / narrowest)
+            4 * (15 + 3 * channels) * (1 + (max(self._farthest, LONGEST_STEP) + 96) / narrowest)
         )
 
     def __call__(self, left: np.ndarray, right: np.ndarray, keep: Region) -> dict[str, np.ndarray]:

@@ -155,13 +155,15 @@ class Stereo:
     def job(self) -> Job:
         """Before the views have been read, the job serves only to plan with."""
         sources, count = self.inputs.sources(), int(self.highest - self.lowest) + 1
-        per_voxel = 16 * sources[0].channels
+        per_voxel = 8 * sources[0].channels + sources[0].voxel_bytes
         method: Matching | Layered
         if self.method == "paper":
             method = self.layered or self._every_layer
             layers = len(method.disparities)
             workspace = 36 * min(layers, round(1 / MIN_SUPPORT)) * BINS**self._channels
             per_voxel += 4 * PAPER_COPIES * layers + 100 * self._channels
+            # The filters pad their copies.
+            workspace += 40 * min(self.grid.shape[3], 2 * PAPER_BLOCK) * per_voxel
         else:
             method = Matching(int(self.lowest), count)
             workspace = method.workspace(self.grid.shape[3], self._channels)

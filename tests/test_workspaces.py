@@ -1,0 +1,46 @@
+"""Denoising and stereo need no more memory than their jobs tell the plan."""
+
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import volseg
+from volseg.blocks import regions
+from volseg.io.arrays import origin_of
+
+RANDOM = np.random.default_rng(0)
+
+
+def denoised(shape, dtype, axes, **options):
+    return volseg.denoise((100 * RANDOM.random(shape)).astype(dtype), axes=axes, **options)
+
+
+def matched(shape, highest, **options):
+    views = (255 * RANDOM.random((2, *shape))).astype(np.uint8)
+    return volseg.stereo(*views, highest, axes="yxc", **options).disparity
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: denoised((60, 128, 128), "u2", "zyx"),
+        lambda: denoised((3, 700, 800), "f8", "cyx", noise="rician"),
+        lambda: denoised((400, 500), "u1", "yx", method="paper"),
+        lambda: matched((300, 1100, 3), 40),
+        lambda: matched((200, 300, 1), 200),
+        lambda: matched((60, 200, 1), 40, method="paper"),
+    ],
+)
+def test_a_block_stays_within_its_workspace(make):
+    job = origin_of(make()).maker[0].job()
+    whole = regions.whole(job.shape)
+    blocks = [source.read(whole)[:, 0] for source in job.sources]
+    job.function([block[:, :1, :9, :60] for block in blocks], regions.whole((1, 9, 60)))  # compiles
+    tracemalloc.start()
+    results = job.function(blocks, whole[1:])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    allowed = job.workspace + job.workspace_per_voxel * math.prod(job.shape)
+    assert peak - sum(result.nbytes for result in results.values()) <= allowed
