@@ -1,3 +1,6 @@
+import dataclasses
+import json
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from scipy import ndimage
 import volseg
 from volseg import InputError, InputWarning
 from volseg.blocks import sample
+from volseg.io.arrays import origin_of
 
 
 def scene(shape, seed=0):
@@ -216,3 +220,10 @@ def test_set12_reaches_its_figure(data):
         result = volseg.denoise(noised(clean, 25, seed)).values.clip(0, 255)
         scores.append(20 * np.log10(255 / error(result, clean)))
     assert np.mean(scores) > 29.4
+
+
+def test_a_resumed_run_has_the_same_noise():
+    image = [np.abs(noised(scene((60, 60)), seed=seed)) for seed in (1, 2)]
+    recipe, _ = origin_of(volseg.denoise(image, noise="rician")).maker
+    stored = json.loads(json.dumps(recipe.details(), allow_nan=False))
+    assert dataclasses.replace(recipe, noise=None).resumed(stored).noise == recipe.noise

@@ -1,3 +1,6 @@
+import dataclasses
+import json
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from scipy import ndimage
 
 import volseg
 from volseg import InputError
+from volseg.io.arrays import origin_of
 
 
 def texture(shape, seed):
@@ -169,3 +173,12 @@ def test_middlebury_reaches_its_figures(data):
         bad = np.abs(result.disparity.values - truth / scale) > 1
         scores.append((bad[visible > 0].mean(), bad[truth > 0].mean()))
     assert (np.mean(scores, 0) < (0.025, 0.053)).all()
+
+
+def test_a_resumed_run_has_the_same_exposure():
+    left, right, _ = scene()
+    recipe, _ = origin_of(volseg.stereo(left, right // 2, 9).disparity).maker
+    stored = json.loads(json.dumps(recipe.details(), allow_nan=False))
+    resumed = dataclasses.replace(recipe, exposure=None).resumed(stored)
+    joined = np.dstack([left, right]).transpose(2, 0, 1)
+    np.testing.assert_array_equal(resumed.exposure.views(joined), recipe.exposure.views(joined))
