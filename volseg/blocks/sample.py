@@ -203,11 +203,11 @@ def _read(
 
 def _read_tiles(sources: Sequence[Source], group: list[Region], bounds: Region) -> list[Tile]:
     around = regions.hull(group)
-    blocks = [source.read(around)[:, 0] for source in sources]
+    blocks = [source.read(around) for source in sources]
     tiles = []
     for region in group:
         tick()
-        parts = [block[:, *regions.within(region, around)[1:]] for block in blocks]
+        parts = [block[:, *regions.within(region, around)][:, 0] for block in blocks]
         valid = valid_voxels(parts)
         if valid.any():
             tiles.append(Tile(parts[0].copy(), valid, region, bounds))
