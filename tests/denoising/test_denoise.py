@@ -165,9 +165,7 @@ def test_tiny_images(shape):
 def test_dask_input_and_saving_on_a_cluster(client, tmp_path):
     image = noised(scene((2, 12, 40, 50)))
     result = volseg.denoise(image, axes="tzyx")
-    volseg.save(
-        volseg.denoise(da.from_array(image, 17), axes="tzyx"), tmp_path / "out.zarr"
-    )
+    volseg.save(volseg.denoise(da.from_array(image, 17), axes="tzyx"), tmp_path / "out.zarr")
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "out.zarr").image, result)
 
 
