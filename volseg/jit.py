@@ -10,6 +10,7 @@ force one pass over memory for each step of a softmax; with lanes the class loop
 
 import hashlib
 import inspect
+import logging
 import operator
 from collections.abc import Callable
 from pathlib import Path
@@ -17,13 +18,32 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, event, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 32
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 _REVISION = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+
+
+class _FirstUse(event.Listener):
+    """Says once why a run pauses. A kernel that comes from the cache raises no such event."""
+
+    told = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.told and happening.data["dispatcher"].py_func.__module__.startswith("volseg"):
+            self.told = True
+            logging.getLogger("volseg").info(
+                "Compiling for this processor. Later runs reuse the result."
+            )
+
+    def on_end(self, happening: Any) -> None:
+        return
+
+
+event.register("numba:compile", _FirstUse())
 
 
 def kernel(function: Callable[..., Any]) -> Any:

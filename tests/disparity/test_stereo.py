@@ -149,7 +149,7 @@ def test_the_command(cli, refused, tmp_path):
     cli(*command, "-o", "out.zarr", "--precision", "float32")
     for name, values in expected.items():
         beside = "out.tif" if name == "disparity" else f"out_{name}.tif"
-        for path in (beside, f"out.zarr/{name}"):
+        for path in (beside, "out.zarr" if name == "disparity" else f"out.zarr/{name}"):
             stored = volseg.open(tmp_path / path).transpose(*values.dims)
             np.testing.assert_array_equal(stored, values)
     assert "Use .tif" in refused(*command, "-o", "new.png")

@@ -17,6 +17,7 @@ from volseg.io.formats import Location, open_uncropped
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection, Spacing, Span
 from volseg.io.writer import Block
+from volseg.io.zarr_output import MAIN_OUTPUTS
 from volseg.model import Model
 from volseg.saving import Copy, Recipe, Saving
 
@@ -155,15 +156,15 @@ def _recipe_of(result: Any) -> tuple[Recipe, Block]:
     if not isinstance(result, xr.Dataset):
         return Copy.of(Inputs.open(result)), None
     variables = {str(name): array for name, array in result.data_vars.items()}
-    names = sorted(variables, key=lambda name: name not in ("label", "image"))
+    names = sorted(variables, key=lambda name: name not in MAIN_OUTPUTS)
     if (
         not names
-        or {"label", "image"} <= set(names)
+        or len(set(MAIN_OUTPUTS) & set(names)) > 1
         or not all(n.isidentifier() and n not in set("tczyx") for n in names)
     ):
         raise InputError(
             f"Cannot save the variables {names}. There must be at least one, each named by a word, "
-            "and 'image' and 'label' go to separate outputs."
+            f"and only one of {', '.join(MAIN_OUTPUTS)}."
         )
     volumes = [arrays.as_volume(variables[name], name, Selection()) for name in names]
     if made := _made_by({name: variables[name] for name in names}):

@@ -1,5 +1,7 @@
 """The command line. Commands import the library only when they run, so that help is quick."""
 
+import gc
+import logging
 import signal
 import sys
 import warnings
@@ -76,7 +78,14 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    # Importing makes a million objects that stay, and collecting among them takes a fifth of it.
+    gc.set_threshold(200_000, 20, 20)
     signal.signal(signal.SIGTERM, _terminate)
+    if "--quiet" not in sys.argv:
+        logging.getLogger("volseg").addHandler(logging.StreamHandler())
+        logging.getLogger("volseg").setLevel(logging.INFO)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    sys.exit(run())
+    status = run()
+    gc.freeze()
+    sys.exit(status)

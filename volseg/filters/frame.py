@@ -47,9 +47,9 @@ def steps_within(radius: Sequence[int]) -> np.ndarray:
     return np.indices([2 * edge + 1 for edge in radius]).reshape(3, -1).T - np.array(radius)
 
 
-def aligned(shape: Sequence[int], fill: float = 0.0) -> np.ndarray:
-    """A float32 array that starts on a cache line."""
-    buffer = np.zeros(math.prod(shape) + 16, np.float32)
+def aligned(shape: Sequence[int], fill: float | None = 0.0) -> np.ndarray:
+    """A float32 array that starts on a cache line. A fill of None leaves it unset."""
+    buffer = (np.zeros if fill == 0 else np.empty)(math.prod(shape) + 16, np.float32)
     if fill:
         buffer.fill(fill)
     return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)

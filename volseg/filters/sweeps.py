@@ -21,6 +21,7 @@ import numpy as np
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region
+from volseg.filters.frame import aligned
 from volseg.models.gaussian import Mixture
 
 Taps = tuple[float, ...]  # the side tap of a 3-tap filter, along z, y and x
@@ -99,12 +100,8 @@ def _lanes(width: int) -> int:
     return -(-width // LANES) * LANES
 
 
-def _aligned(*shape: int, blank: bool = True) -> np.ndarray:
-    """Float32 that starts on a cache line, and is NaN if blank."""
-    buffer = np.empty(math.prod(shape) + 16, np.float32)
-    if blank:
-        buffer.fill(np.nan)
-    return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+def _blank(*shape: int) -> np.ndarray:
+    return aligned(shape, np.nan)
 
 
 def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
@@ -114,9 +111,9 @@ def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
 
     count, depth, height, width = layers.shape
     padded = _lanes(width)
-    source, target = (_aligned(depth, count, height, padded, blank=False) for _ in range(2))
+    source, target = (aligned((depth, count, height, padded), None) for _ in range(2))
     source[..., :width], source[..., width:] = layers.swapaxes(0, 1), np.nan
-    rows, row = _aligned(3, count, padded), _aligned(count, padded + 2 * LANES)
+    rows, row = _blank(3, count, padded), _blank(count, padded + 2 * LANES)
     for each in taps:
         sweep_kernel.blur(source, np.asarray(each, np.float32), rows, row, target)
         source, target = target, source
@@ -176,16 +173,16 @@ class Posterior:
         count, sweeps, padded = len(terms.means), self.sweeps.count, _lanes(width)
         layers = max(count - 1, channels)
         rings = Rings(
-            values=_aligned(3, channels, height, padded),
-            blurred=_aligned(sweeps + 3, channels, height, padded),
-            posterior=_aligned(3 * sweeps, count - 1, height, padded),
-            rows=_aligned(3, layers, padded),
-            row=_aligned(layers, padded + 2 * LANES),
-            scratch=_aligned((count + channels) * LANES),
-            final=_aligned(count + 1, padded),
+            values=_blank(3, channels, height, padded),
+            blurred=_blank(sweeps + 3, channels, height, padded),
+            posterior=_blank(3 * sweeps, count - 1, height, padded),
+            rows=_blank(3, layers, padded),
+            row=_blank(layers, padded + 2 * LANES),
+            scratch=_blank((count + channels) * LANES),
+            final=_blank(count + 1, padded),
         )
         at_once = min(max(SLAB_PLANES, 2**16 // (height * padded)), depth + sweeps + 2)
-        slab = _aligned(channels, at_once, height, padded)
+        slab = _blank(channels, at_once, height, padded)
         bounds = np.array([(part.start, part.stop) for part in keep])
         sizes: Any = np.empty(count), np.empty(channels)
         if channels == 1 and count <= MAX_UNROLLED:

@@ -255,6 +255,10 @@ class _Fit:
         if held.classes or len(mosaic.priors):
             level = next(start.ladder(mosaic, mosaic.values, first=1))
             found = start.Start(level, held.classes or start.from_priors(mosaic, level))
+        elif self.fitting.bias == "edges":  # which says that the classes blend
+            found = start.blended(
+                mosaic, next(start.ladder(mosaic, mosaic.values, 1)), count, self.fitting.seed
+            )
         else:
             found = start.find_start(mosaic, count, self.fitting.seed)
             rough = len(found.level.features) > channels

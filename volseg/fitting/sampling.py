@@ -13,6 +13,8 @@ from volseg.errors import InputError
 from volseg.filters.sweeps import Taps
 from volseg.io.inputs import Inputs
 
+MANY_VALUES = 24
+SLIVERS = 0.03  # the share of the sampled voxels that may be left out
 SAMPLE_BYTES = 200_000_000  # what the sample and its blurred copies take
 
 
@@ -46,7 +48,17 @@ def draw(
             f"{place} shows only {len(found)} distinct values, too few for {classes} "
             f"classes. Ask for at most {len(found)}."
         )
-    return tiles
+    # A rare value of an image that has only a few may lie in a sliver.
+    varied = len(distinct(tiles, channels, MANY_VALUES)) == MANY_VALUES
+    return _without_slivers(tiles) if varied else tiles
+
+
+def _without_slivers(tiles: list[Tile]) -> list[Tile]:
+    """Tiles that barely touch a mask cost as much as full ones."""
+    counts = np.array([np.count_nonzero(tile.valid) for tile in tiles])
+    rising = np.sort(counts)
+    least = min(rising[np.searchsorted(rising.cumsum(), SLIVERS * counts.sum())], counts.max() / 4)
+    return [tile for tile, count in zip(tiles, counts, strict=True) if count >= least]
 
 
 def locate_mask(inputs: Inputs, sources: Sequence[Source], runner: Runner) -> sample.Survey | None:

@@ -146,8 +146,12 @@ def find_start(mosaic: Mosaic, classes: int, seed: int) -> Start:
             rough = clearest(itertools.chain([rough], candidates), ROUGH_VALLEY)
         if rough.valley > ROUGH_VALLEY and rough.gap > start.gap:
             return rough
-    # Some class makes no peak. It may be textured, and then has few level voxels.
-    level = dataclasses.replace(start.level, points=mosaic.flat(start.level.features))
+    return blended(mosaic, start.level, classes, seed)
+
+
+def blended(mosaic: Mosaic, level: Level, classes: int, seed: int) -> Start:
+    """From every voxel, because a class with no peak may be textured and have few level ones."""
+    level = dataclasses.replace(level, points=mosaic.flat(level.features))
     return next(starts([level], classes, seed))
 
 

@@ -220,7 +220,7 @@ class Writer:
         if not moving.exists():
             names = sorted(member.name for member in self._root.iterdir() if member.is_dir())
             (work / "members").write_text(
-                "\n".join(sorted(names, key=lambda n: n in ("label", "image")))
+                "\n".join(sorted(names, key=lambda n: n in zarr_output.MAIN_OUTPUTS))
             )
             shards.commit(work / "members", moving)
         record["members"] = moving.read_text().split("\n")

@@ -20,6 +20,9 @@ LARGE_VOXELS, LARGE_AXIS = 512**3, 4096  # an image past either gets a pyramid b
 TOP_VOXELS, TOP_AXIS = 256**3, 2048  # what a viewer shows at once
 
 
+MAIN_OUTPUTS = "label", "image", "disparity"
+
+
 def pyramid_factors(grid: Grid, pyramid: bool | None) -> list[Shape]:
     """By how much each level shrinks the one before. Thick axes wait for the others."""
     if pyramid is None:
@@ -38,8 +41,8 @@ def pyramid_factors(grid: Grid, pyramid: bool | None) -> list[Shape]:
 
 
 def group_of(output: Output) -> str:
-    """Labels or a converted image are the root's own image; anything else is a subgroup."""
-    return "" if output.name in ("label", "image") else output.name
+    """A job's main output is the root's own image; anything else is a subgroup."""
+    return "" if output.name in MAIN_OUTPUTS else output.name
 
 
 def level_grids(grid: Grid, output: Output, factors: list[Shape]) -> list[Grid]:
