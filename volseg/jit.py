@@ -160,6 +160,7 @@ def _call(builder: Any, name: str, value: Any) -> Any:
 
 
 absolute = _elementwise(lambda ir, a: _call(ir, f"llvm.fabs.v{LANES}f32", a))
+root = _elementwise(lambda ir, a: _call(ir, f"llvm.sqrt.v{LANES}f32", a))
 
 
 @_elementwise
@@ -168,6 +169,21 @@ def differing_bits(builder: Any, a: Any, b: Any) -> Any:
     whole = ir.VectorType(ir.IntType(32), LANES)
     bits = builder.xor(builder.fptosi(a, whole), builder.fptosi(b, whole))
     return builder.sitofp(_call(builder, f"llvm.ctpop.v{LANES}i32", bits), _VECTOR)
+
+
+@intrinsic
+def summed(typing: Any, value: Any) -> Any:
+    """The sum of the lanes, taken by halves so that every CPU rounds it alike."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, width = arguments[0], LANES
+        while width := width // 2:
+            picks = ir.VectorType(ir.IntType(32), width)
+            halves = (picks(list(range(start, start + width))) for start in (0, width))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, h) for h in halves))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return types.float32(_lanes), emit
 
 
 def _define(symbol: Any, instruction: str) -> None:

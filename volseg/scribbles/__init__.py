@@ -1,0 +1,1 @@
+"""Segmentation from strokes that a user has painted."""

@@ -1,0 +1,51 @@
+"""Geodesic distances on a grid of cells. Each lane is a map of its own."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from volseg.jit import kernel, load, maximum, minimum, store
+
+
+@kernel
+def link_jumps(colours: Any, offsets: Any, jumps: Any) -> None:
+    """The change of colour (cells, links) to each earlier neighbour; NaN if either is outside."""
+    for cell in range(len(colours)):
+        for link in range(len(offsets)):
+            total = np.float32(np.nan)
+            if cell >= offsets[link]:
+                total = np.float32(0)
+                for channel in range(colours.shape[1]):
+                    total += (colours[cell, channel] - colours[cell - offsets[link], channel]) ** 2
+            jumps[cell, link] = math.sqrt(total)
+
+
+@kernel
+def relax(
+    distances: Any, shares: Any, jumps: Any, offsets: Any, lengths: Any, costs: Any, passes: int
+) -> None:
+    """Shorten `distances` (cells, lanes) by scans, forwards and backwards in turn.
+
+    `costs` are those of a unit of length, of a unit through another class, and of a change of share.
+    """
+    count = len(distances)
+    for turn in range(passes):
+        backwards = turn % 2
+        for place in range(count):
+            cell = count - 1 - place if backwards else place
+            best, own = load(distances, (cell, 0)), load(shares, (cell, 0))
+            for link in range(len(offsets)):
+                other = cell + offsets[link] if backwards else cell - offsets[link]
+                if not 0 <= other < count:
+                    continue
+                jump = jumps[max(cell, other), link]
+                if jump >= 0:
+                    theirs = load(shares, (other, 0))
+                    foreign = 1 - (own + theirs) * 0.5
+                    foreign = foreign * foreign
+                    cost = foreign * foreign * (lengths[link] * costs[1])
+                    cost = cost + maximum(own - theirs, theirs - own) * costs[2]
+                    cost = cost + (lengths[link] * costs[0] + jump)
+                    best = minimum(load(distances, (other, 0)) + cost, best)
+            store(distances, (cell, 0), best)

@@ -1,0 +1,118 @@
+"""Texture: each voxel's brightness, slope, curvature and roughness at several scales."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.regions import Region
+from volseg.filters.base import Halo, Voxel
+
+SHORTEST_STEP = 0.35  # of a voxel; a scale that is finer leaves that axis alone
+FLAT_LEVELS, SOLID_LEVELS = 5, 4  # a fifth level would double a volume's halo
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Level n is level n - 1 blurred with taps that are 2ⁿ⁻¹ of the finest voxels apart."""
+
+    aspect: tuple[float, ...]  # the finest spacing over that along z, y and x; 0 if not linked
+
+    @classmethod
+    def of(cls, voxel: Voxel) -> "Scales":
+        pairs = list(zip(voxel.spacing, voxel.linked, strict=True))
+        finest = min((step for step, linked in pairs if linked), default=1.0)
+        aspect = [round(finest / step, 3) * linked for step, linked in pairs]
+        return cls(tuple(part * (part * 2 ** (FLAT_LEVELS - 1) >= SHORTEST_STEP) for part in aspect))
+
+    @property
+    def solid(self) -> bool:
+        """Whether a voxel has near neighbours along all three axes."""
+        return min(self.aspect) >= SHORTEST_STEP
+
+    @functools.cached_property
+    def _wanted(self) -> np.ndarray:
+        return np.outer(2 ** np.arange(SOLID_LEVELS if self.solid else FLAT_LEVELS), self.aspect)
+
+    @functools.cached_property
+    def steps(self) -> np.ndarray:
+        """Whole voxels (levels, 3) between taps."""
+        return np.maximum(self._wanted.round(), 1).astype(np.int64) * (self._wanted >= SHORTEST_STEP)
+
+    @functools.cached_property
+    def gains(self) -> np.ndarray:
+        """What makes up for rounding the steps."""
+        return (self._wanted / np.maximum(self.steps, 1) * (self.steps > 0)).astype(np.float32)
+
+    @functools.cached_property
+    def margins(self) -> np.ndarray:
+        """How far past the wanted voxels each level is needed, from level 0 on."""
+        margins = np.zeros((len(self.steps) + 1, 3), np.int64)
+        for level in reversed(range(len(self.steps))):
+            margins[level] = margins[level + 1] + self.steps[level]
+            if level:
+                margins[level] = np.maximum(margins[level], self.steps[level - 1])
+        return margins
+
+    @property
+    def halo(self) -> Halo:
+        return tuple(self.margins[0].tolist())
+
+    def features(self, channels: int) -> int:
+        levels = len(self.steps)
+        return (levels + 1) * channels + (levels - 1) * (1 + 4 * channels)
+
+    def voxel_bytes(self, channels: int) -> int:
+        return 4 * (len(self.steps) + 1) * (channels + 1)
+
+
+class ScaleSpace:
+    """A block's levels, from which the features of the voxels in `wanted` can be read."""
+
+    def __init__(self, shape: tuple[int, ...], channels: int, scales: Scales, wanted: Region):
+        from volseg.jit import LANES
+        from volseg.scribbles.texture_kernel import MARGIN
+
+        self.scales, self.wanted = scales, wanted
+        width = -(-shape[2] // LANES) * LANES + 2 * MARGIN + LANES
+        # Deeper levels are needed on fewer planes, and pages that are never touched cost nothing.
+        self.levels = np.empty((len(scales.steps) + 1, channels + 1, *shape[:2], width), np.float32)
+        self.levels[0, :-1, ..., :MARGIN] = self.levels[0, :-1, ..., MARGIN + shape[2] :] = np.nan
+        self.colours = self.levels[0, :-1, ..., MARGIN : MARGIN + shape[2]]
+
+    def build(self) -> "ScaleSpace":
+        """Once `colours` has been filled, with NaN for the voxels that do not count."""
+        from volseg.scribbles.texture_kernel import blur, roughness
+
+        scales, levels = self.scales, self.levels
+        weights = np.minimum(scales.gains**2 / 4, np.float32(1 / 3))
+        for level, (steps, weight) in enumerate(zip(scales.steps, weights, strict=True), 1):
+            needed = regions.widen(self.wanted, scales.margins[level], self.colours.shape[1:])
+            box = np.array([(part.start, part.stop) for part in needed[:2]])
+            for channel in range(len(self.colours) + (level > 1)):
+                blur(levels[level - 1, channel], steps, weight, box, levels[level, channel])
+            if level == 1:
+                roughness(levels, box)
+        return self
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The features (n, F) of points (n, 3). The first are the colours."""
+        from volseg.scribbles.texture_kernel import gather
+
+        features = np.empty((len(points), self.scales.features(len(self.colours))), np.float32)
+        points = np.ascontiguousarray(points, np.int64)
+        gather(self.levels, self.scales.steps, self.scales.gains, points, features)
+        return features
+
+    def scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """A network's scores (K, z, y, x) of the wanted voxels."""
+        from volseg.jit import LANES
+        from volseg.scribbles.texture_kernel import respond
+
+        depth, height, width = regions.extent(self.wanted)
+        scores = np.empty((second.shape[1], depth, height, -(-width // LANES) * LANES), np.float32)
+        corner = np.array(regions.corner(self.wanted))
+        matrices = (np.array(matrix, np.float32) for matrix in (first, second))
+        respond(self.levels, self.scales.steps, self.scales.gains, corner, *matrices, scores)
+        return scores[..., :width]
