@@ -6,8 +6,11 @@ import numpy as np
 
 from volseg.models.value import ArrayValue
 
-STEPS, BATCH = 400, 96
-RATE, DECAY = 0.02, 0.1
+BATCH, RATE, DECAY = 96, 0.02, 0.05
+STEPS, MAX_STEPS = 600, 4000  # for 3,000 examples, and for any number
+NOISE, NOISE_GROWTH = 0.7, 0.75  # at level 3 with 1,000 examples a class; its power of the scale
+NOISE_ROWS = 2039
+LEAST_SPREAD = 0.01  # of the image's own, which is the features' unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,22 +22,37 @@ class Network(ArrayValue):
 
     @classmethod
     def trained(
-        cls, features: np.ndarray, classes: np.ndarray, count: int, seed: int, effort: float = 1.0
+        cls,
+        features: np.ndarray,
+        classes: np.ndarray,
+        levels: np.ndarray,
+        seed: int,
+        effort: float = 1.0,
     ) -> "Network":
-        """Every class is drawn equally often: the size of a stroke says nothing of its class's."""
+        """From features (n, F) at these levels (F,), with classes (n,) from 0 that all occur.
+
+        Every class is drawn equally often: the size of a stroke says nothing of its class's.
+        Neighbours on a stroke share their coarse features, which so hold few independent examples
+        and are easily learnt by heart. Hence noise, the more the coarser and the fewer they are.
+        """
         from volseg.jit import LANES
         from volseg.scribbles.network_kernel import train
 
-        random, width = np.random.default_rng(seed), features.shape[1]
-        steps = round(STEPS * effort * max(count / 4, 1) ** 0.5)
+        random, width, sizes = np.random.default_rng(seed), len(levels), np.bincount(classes)
+        count = len(sizes)
+        steps = round(effort * np.clip(STEPS * (len(classes) / 3000) ** 0.5, STEPS / 2, MAX_STEPS))
         members = [np.flatnonzero(classes == label) for label in range(count)]
-        draws = [random.choice(own, -(-steps * BATCH // count)) for own in members]
-        batches = np.stack(draws, 1).ravel()[: steps * BATCH].reshape(steps, BATCH)
-        probe = features[batches.ravel()[:1024]]
-        centre, spread = probe.mean(0), probe.std(0)
-        spread = np.maximum(spread, 0.02)  # Features are in units of the image's own spread.
+        draws = np.stack([random.choice(own, -(-steps * BATCH // count)) for own in members], 1)
+        probe = features[draws[:512]]
+        centre, spread = probe.mean((0, 1)), np.maximum(probe.std((0, 1)), LEAST_SPREAD)
+        within = np.maximum(np.sqrt(probe.var(0).mean(0)), LEAST_SPREAD)
+        scarcity = (1000 / np.exp(np.log(sizes).mean())) ** 0.5
+        widths = NOISE * within / spread * 2.0 ** ((levels - 3) * NOISE_GROWTH) * scarcity
+        noise = random.standard_normal((NOISE_ROWS, width), np.float32) * widths.astype(np.float32)
         weights = random.normal(0, 0.1, (width + 1 + count, LANES)).astype(np.float32)
-        train((features - centre) / spread, classes.astype(np.int64), batches, weights, RATE, DECAY)
+        batches = draws.ravel()[: steps * BATCH].reshape(steps, BATCH)
+        standard = (features - centre) / spread
+        train(standard, classes.astype(np.int64), batches, noise, weights, RATE, DECAY)
         first = weights[:width] / spread[:, None]
         biases = weights[width] - (centre[:, None] * first).sum(0)
         second = np.vstack([weights[width + 1 :].T, np.zeros(count)])

@@ -24,18 +24,23 @@ def _forward(row: Any, weights: Any, scores: Any) -> Any:
 
 
 @kernel
-def train(features: Any, labels: Any, batches: Any, weights: Any, rate: float, decay: float) -> None:
+def train(
+    features: Any, labels: Any, batches: Any, noise: Any, weights: Any, rate: float, decay: float
+) -> None:
     """Adam on the cross-entropy, at a rate that falls to 0, with decoupled weight decay.
 
+    The rows of `noise` are added to the examples in turn.
     The rows of `weights` are one for each feature, the units' biases, and one for each class.
     """
     count = features.shape[1]
     classes = len(weights) - count - 1
     slope, mean, square = np.zeros_like(weights), np.zeros_like(weights), np.zeros_like(weights)
-    scores = np.empty(classes, np.float32)
+    scores, row, seen = np.empty(classes, np.float32), np.empty(count, np.float32), 0
     for step in range(len(batches)):
         for index in batches[step]:
-            row = features[index]
+            seen = seen + 1 if seen + 1 < len(noise) else 0
+            for feature in range(count):
+                row[feature] = features[index, feature] + noise[seen, feature]
             hidden = _forward(row, weights, scores)
             top, total = scores.max(), np.float32(0)
             for label in range(classes):

@@ -10,6 +10,8 @@ from volseg.blocks.regions import Region
 from volseg.filters.base import Halo, Voxel
 
 SHORTEST_STEP = 0.35  # of a voxel; a scale that is finer leaves that axis alone
+SPARSE_SLICES = 0.2  # an axis whose voxels are over five times as long is not linked
+LONGEST_Z_STEP = 4  # keeps the halo of a slice, and so a preview, thin
 FLAT_LEVELS, SOLID_LEVELS = 5, 4  # a fifth level would double a volume's halo
 
 
@@ -24,16 +26,17 @@ class Scales:
         pairs = list(zip(voxel.spacing, voxel.linked, strict=True))
         finest = min((step for step, linked in pairs if linked), default=1.0)
         aspect = [round(finest / step, 3) * linked for step, linked in pairs]
-        return cls(tuple(part * (part * 2 ** (FLAT_LEVELS - 1) >= SHORTEST_STEP) for part in aspect))
+        return cls(tuple(part * (part >= SPARSE_SLICES) for part in aspect))
 
     @property
     def solid(self) -> bool:
-        """Whether a voxel has near neighbours along all three axes."""
-        return min(self.aspect) >= SHORTEST_STEP
+        """Whether a voxel has neighbours along all three axes."""
+        return all(self.aspect)
 
     @functools.cached_property
     def _wanted(self) -> np.ndarray:
-        return np.outer(2 ** np.arange(SOLID_LEVELS if self.solid else FLAT_LEVELS), self.aspect)
+        steps = np.outer(2 ** np.arange(SOLID_LEVELS if self.solid else FLAT_LEVELS), self.aspect)
+        return np.minimum(steps, (LONGEST_Z_STEP, np.inf, np.inf))
 
     @functools.cached_property
     def steps(self) -> np.ndarray:
@@ -49,6 +52,7 @@ class Scales:
     def margins(self) -> np.ndarray:
         """How far past the wanted voxels each level is needed, from level 0 on."""
         margins = np.zeros((len(self.steps) + 1, 3), np.int64)
+        margins[-1] = self.steps[-1]
         for level in reversed(range(len(self.steps))):
             margins[level] = margins[level + 1] + self.steps[level]
             if level:
@@ -59,9 +63,10 @@ class Scales:
     def halo(self) -> Halo:
         return tuple(self.margins[0].tolist())
 
-    def features(self, channels: int) -> int:
-        levels = len(self.steps)
-        return (levels + 1) * channels + (levels - 1) * (1 + 4 * channels)
+    def feature_levels(self, channels: int) -> np.ndarray:
+        """The level of each feature: colours, then roughness, then slopes and curvatures."""
+        levels = np.arange(len(self.steps) + 1)
+        return np.concatenate([levels.repeat(channels), levels[2:], levels[1:].repeat(4 * channels)])
 
     def voxel_bytes(self, channels: int) -> int:
         return 4 * (len(self.steps) + 1) * (channels + 1)
@@ -100,7 +105,8 @@ class ScaleSpace:
         """The features (n, F) of points (n, 3). The first are the colours."""
         from volseg.scribbles.texture_kernel import gather
 
-        features = np.empty((len(points), self.scales.features(len(self.colours))), np.float32)
+        count = len(self.scales.feature_levels(len(self.colours)))
+        features = np.empty((len(points), count), np.float32)
         points = np.ascontiguousarray(points, np.int64)
         gather(self.levels, self.scales.steps, self.scales.gains, points, features)
         return features

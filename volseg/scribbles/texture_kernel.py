@@ -89,7 +89,7 @@ def _features(levels: Any, steps: Any, gains: Any, z: int, y: int, x: int, found
     for level in range(2, count):
         store(found, (at, 0), root(load(levels, (level, channels, z, y, x))))
         at += 1
-    for level in range(1, count - 1):
+    for level in range(1, count):
         dz, dy, dx = steps[level - 1, 0], steps[level - 1, 1], steps[level - 1, 2]
         gz, gy, gx = gains[level - 1, 0], gains[level - 1, 1], gains[level - 1, 2]
         for channel in range(channels):
@@ -112,9 +112,9 @@ def _features(levels: Any, steps: Any, gains: Any, z: int, y: int, x: int, found
             volume = (
                 zz * (yy * xx - yx * yx) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx)
             )
-            store(found, (at, 0), root(root(sz * sz + sy * sy + sx * sx)))
+            store(found, (at, 0), root(sz * sz + sy * sy + sx * sx))
             store(found, (at + 1, 0), trace)
-            store(found, (at + 2, 0), root(root(spread)))
+            store(found, (at + 2, 0), root(spread))
             store(found, (at + 3, 0), volume / (spread + 1e-12))  # tells a sheet from a line
             at += 4
 
