@@ -54,7 +54,7 @@ class Inputs:
         images = tuple(selection.crop(v) if isinstance(v.source, InFile) else v for v in whole)
         if mask is not None and not (isinstance(mask, str) and mask == CYLINDER):
             like = whole[0].array_axes.replace("c", "")
-            mask = _open_mask(mask, whole[0], selection, like)
+            mask = open_companion(mask, whole[0], selection, like)
             masks.place(mask, images[0], whole[0].grid)
         return cls(images, mask, whole[0].grid)
 
@@ -125,7 +125,7 @@ class Inputs:
     def with_flags(self, mask: Any, selection: Selection | None = None) -> "Inputs":
         """These inputs with a further mask among the others."""
         like = self.images[0].array_axes.replace("c", "")
-        volume = _open_mask(mask, self.images[0], selection or Selection(), like)
+        volume = open_companion(mask, self.images[0], selection or Selection(), like)
         return self.beside(Inputs((volume,), flags=True))
 
     def stamp(self) -> dict[str, Any]:
@@ -171,9 +171,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def _open_mask(mask: Any, image: Volume, selection: Selection, like: str) -> Volume:
+def open_companion(
+    mask: Any, image: Volume, selection: Selection, like: str, name: str = "the mask"
+) -> Volume:
     """A mask's unnamed axes are read as the image's are."""
-    volume = to_volume(mask, "the mask", Selection(scratch=selection.scratch), like)
+    volume = to_volume(mask, name, Selection(scratch=selection.scratch), like)
     stored, theirs = volume.stored, image.stored
     if selection.axes and stored and theirs and isinstance(mask, str | os.PathLike):
         assert isinstance(image.source, InFile)
@@ -183,7 +185,8 @@ def _open_mask(mask: Any, image: Volume, selection: Selection, like: str) -> Vol
             volume = volume_of(stored, volume.name, axes.replace("c", "").replace("1", ""))
     if volume.source.channels > 4:
         raise InputError(
-            f"The mask {volume.name} has {volume.source.channels} channels. Save it as one."
+            f"{name.capitalize()} {volume.name} has {volume.source.channels} channels. "
+            "Save it as one."
         )
     if selection.spacing is not None and volume.grid.shape[2:] == image.grid.shape[2:]:
         # A wrong spacing in the image's file is as wrong in a mask that was drawn on it.

@@ -11,7 +11,6 @@ from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import Source, View
 from volseg.errors import InputError
 from volseg.grid import Grid
-from volseg.io.reader import Stored
 from volseg.io.volume import Volume
 from volseg.units import format_shape, unit_ratio
 
@@ -21,6 +20,7 @@ SAME: Placement = ((1.0, 0.0),) * 4
 PROBE_VOXELS = 2**20
 JPEG_RIPPLE = 8.0  # grey levels
 TOLERANCE = 0.1  # of a voxel
+REMEDY = "It must be on the same grid, on a coarser one, or one outline for every slice."
 
 
 class Placed(View):
@@ -87,29 +87,40 @@ class Painted(View):
 
 def place(companion: Volume, image: Volume, uncropped: Grid | None = None) -> Source:
     """A companion's source on the image's grid. It may cover the image before it was cropped."""
+    placement, grid = placement_on(companion, image, uncropped), image.grid
+    if placement == SAME and companion.source.shape == grid.shape:
+        return companion.source
+    return Placed(companion.source, placement, grid.shape)
+
+
+def placement_on(
+    companion: Volume,
+    image: Volume,
+    uncropped: Grid | None,
+    remedy: str = REMEDY,
+    frames: bool = True,
+) -> Placement:
+    """Without `frames`, the time axes need not match."""
     grid = image.grid
     first, second = uncropped or grid, grid
     own = companion.grid.shape
     if own[2:] == grid.shape[2:] and own[1] in (1, grid.shape[1]):
         first, second = second, first  # It could also pass for a coarser grid over the whole.
     try:
-        placement = _placement(companion, grid, image.name, first)
+        return _placement(companion, grid, image.name, first, remedy, frames)
     except InputError:
         if first.shape == second.shape:
             raise
-        placement = _placement(companion, grid, image.name, second)
-    if placement == SAME and companion.source.shape == grid.shape:
-        return companion.source
-    return Placed(companion.source, placement, grid.shape)
+        return _placement(companion, grid, image.name, second, remedy, frames)
 
 
 def check_same_grid(other: Volume, image: Volume) -> None:
     if other.grid.shape != image.grid.shape:
-        raise _mismatch(other, image.name, image.grid, "Channels must have the same shape.")
+        raise mismatch(other, image.name, image.grid, "Channels must have the same shape.")
     _placement(other, image.grid, image.name, image.grid)
 
 
-def _mismatch(companion: Volume, name: str, grid: Grid, remedy: str) -> InputError:
+def mismatch(companion: Volume, name: str, grid: Grid, remedy: str) -> InputError:
     def shape(grid: Grid) -> str:
         dims = grid.dims_with(False)
         return f"{format_shape(grid.lengths(dims))} ({', '.join(dims)})"
@@ -119,11 +130,12 @@ def _mismatch(companion: Volume, name: str, grid: Grid, remedy: str) -> InputErr
     )
 
 
-def _placement(companion: Volume, grid: Grid, name: str, full: Grid) -> Placement:
+def _placement(
+    companion: Volume, grid: Grid, name: str, full: Grid, remedy: str = REMEDY, frames: bool = True
+) -> Placement:
     own = companion.grid
-    remedy = "It must be on the same grid, on a coarser one, or one outline for every slice."
-    if own.shape[0] not in (1, full.shape[0]):
-        raise _mismatch(companion, name, full, remedy)
+    if frames and own.shape[0] not in (1, full.shape[0]):
+        raise mismatch(companion, name, full, remedy)
     matrix = _by_geometry(own, full)
     scales, shifts = [float(own.shape[0] > 1)], [0.0]
     for axis in (1, 2, 3):
@@ -131,11 +143,11 @@ def _placement(companion: Volume, grid: Grid, name: str, full: Grid) -> Placemen
         if axis == 1 and mine == 1 and (length > 1 or "z" not in own.dims):
             scale, shift = 0.0, 0.0
         elif mine > length:
-            raise _mismatch(companion, name, full, remedy)
+            raise mismatch(companion, name, full, remedy)
         elif matrix is None:
             factor = round(length / mine)
             if mine not in (length // factor, -(-length // factor)):
-                raise _mismatch(companion, name, full, remedy)
+                raise mismatch(companion, name, full, remedy)
             scale, shift = 1 / factor, 0.5 / factor
         else:
             row = matrix[3 - axis]
@@ -158,7 +170,7 @@ def _placement(companion: Volume, grid: Grid, name: str, full: Grid) -> Placemen
             if mine == length:
                 scale, shift = 1.0, 0.0
             elif (1 - scale) * length < TOLERANCE:  # The voxels are no larger: some are missing.
-                raise _mismatch(companion, name, full, remedy)
+                raise mismatch(companion, name, full, remedy)
         scales.append(float(scale))
         shifts.append(0.0 if scale == 1 and mine == length else float(shift))
     starts = [
@@ -175,11 +187,15 @@ def _placement(companion: Volume, grid: Grid, name: str, full: Grid) -> Placemen
     )
 
 
+def in_scanner(grid: Grid) -> bool:
+    return bool(grid.world and (grid.world.sform_code or grid.world.qform_code))
+
+
 def _by_geometry(own: Grid, grid: Grid) -> np.ndarray | None:
     """From the image's (x, y, z) index to the companion's, if both say where they are."""
-    in_scanner = [bool(g.world and (g.world.sform_code or g.world.qform_code)) for g in (own, grid)]
+    placed = in_scanner(own), in_scanner(grid)
     scale = np.diag([unit_ratio(grid.unit, own.unit)] * 3 + [1])
-    if all(in_scanner):
+    if all(placed):
         # Headers with no unit are in millimetres by custom, and so match those that say so.
         return np.linalg.solve(own.affine, scale @ grid.affine)
     if not (own.calibrated and grid.calibrated) or (own.unit is None) != (grid.unit is None):
@@ -187,7 +203,7 @@ def _by_geometry(own: Grid, grid: Grid) -> np.ndarray | None:
     if "inch" in (own.unit, grid.unit):  # Dots per inch are for printing.
         return None
     matrix = np.linalg.solve(own.index_to_coordinate(), scale @ grid.index_to_coordinate())
-    if not any(own.origin[1:]) or any(in_scanner):  # Most programs drop the origin.
+    if not any(own.origin[1:]) or any(placed):  # Most programs drop the origin.
         if own.shape[1] == grid.shape[1]:  # Many drop the distance between slices too.
             matrix[2, 2] = np.sign(matrix[2, 2])
         matrix[:3, 3] = (np.diag(matrix)[:3] - 1) / 2
@@ -200,8 +216,7 @@ def as_mask(mask: Volume) -> Volume:
     if source.dtype == bool and source.channels == 1:
         return mask
     if mask.stored and mask.stored.palette is not None and source.channels == 1:
-        background = _background(mask.stored, np.unique(_probe(source)).tolist())
-        return dataclasses.replace(mask, source=Painted(source, background))
+        return dataclasses.replace(mask, source=Painted(source, unpainted(mask)))
     floor, alpha = 0.0, None
     if mask.stored and mask.stored.lossy:  # JPEG leaves ripples around every edge.
         values = _probe(source).max(0)
@@ -215,9 +230,10 @@ def as_mask(mask: Volume) -> Volume:
     return dataclasses.replace(mask, source=Inside(source, floor, alpha))
 
 
-def _background(stored: Stored, used: list[int]) -> list[int]:
+def unpainted(picture: Volume) -> list[int]:
     """The indices that are transparent, or else black, or else 0. Editors reorder palettes."""
-    assert stored.palette is not None
+    stored, used = picture.stored, np.unique(_probe(picture.source)).tolist()
+    assert stored and stored.palette is not None
     if set(used) & set(stored.transparent):
         return list(stored.transparent)
     black = np.flatnonzero(~stored.palette.any(1)).tolist()

@@ -25,10 +25,7 @@ def link_jumps(colours: Any, offsets: Any, jumps: Any) -> None:
 def relax(
     distances: Any, shares: Any, jumps: Any, offsets: Any, lengths: Any, costs: Any, passes: int
 ) -> None:
-    """Shorten `distances` (cells, lanes) by scans, forwards and backwards in turn.
-
-    `costs` are those of a unit of length, of a unit through another class, and of a change of share.
-    """
+    """Shorten `distances` (cells, lanes) by scans, forwards and backwards in turn."""
     count = len(distances)
     for turn in range(passes):
         backwards = turn % 2
@@ -46,6 +43,16 @@ def relax(
                     foreign = foreign * foreign
                     cost = foreign * foreign * (lengths[link] * costs[1])
                     cost = cost + maximum(own - theirs, theirs - own) * costs[2]
-                    cost = cost + (lengths[link] * costs[0] + jump)
+                    cost = cost + (lengths[link] * costs[0] + jump * costs[3])
                     best = minimum(load(distances, (other, 0)) + cost, best)
             store(distances, (cell, 0), best)
+
+
+@kernel
+def stretch(lines: Any, before: Any, after: Any, weights: Any, target: Any) -> None:
+    """Linear interpolation along the middle of three axes."""
+    for outer in range(len(lines)):
+        for at in range(len(weights)):
+            one, other, weight = lines[outer, before[at]], lines[outer, after[at]], weights[at]
+            for inner in range(len(one)):
+                target[outer, at, inner] = one[inner] + (other[inner] - one[inner]) * weight

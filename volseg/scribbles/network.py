@@ -62,3 +62,14 @@ class Network(ArrayValue):
         """Log-likelihoods (K, n), up to a constant for each of the features' rows."""
         hidden = np.maximum(features @ self.first[:-1] + self.first[-1], 0)
         return (hidden @ self.second[:-1] + self.second[-1]).T
+
+    def shifted(self, biases: np.ndarray) -> "Network":
+        return Network(self.first, np.vstack([self.second[:-1], self.second[-1] + biases]))
+
+    def check(self, features: int, classes: int) -> None:
+        units = len(self.second) - 1
+        shapes = self.first.shape, self.second.shape, units % 4
+        if shapes != ((features + 1, units), (units + 1, classes), 0):
+            raise ValueError("its network does not fit its features and classes")
+        if not (np.isfinite(self.first).all() and np.isfinite(self.second).all()):
+            raise ValueError("its network has a weight that is not finite")

@@ -1,6 +1,7 @@
 """Texture: each voxel's brightness, slope, curvature and roughness at several scales."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from volseg.blocks import regions
 from volseg.blocks.regions import Region
 from volseg.filters.base import Halo, Voxel
+from volseg.scribbles.mixing import Mixing
 
 SHORTEST_STEP = 0.35  # of a voxel; a scale that is finer leaves that axis alone
 SPARSE_SLICES = 0.2  # an axis whose voxels are over five times as long is not linked
@@ -28,6 +30,12 @@ class Scales:
         aspect = [round(finest / step, 3) * linked for step, linked in pairs]
         return cls(tuple(part * (part >= SPARSE_SLICES) for part in aspect))
 
+    @classmethod
+    def checked(cls, aspect: Sequence[float]) -> "Scales":
+        if len(aspect) != 3 or not all(0 <= part <= 1 for part in aspect):
+            raise ValueError("its voxel's proportions are out of range")
+        return cls(tuple(map(float, aspect)))
+
     @property
     def solid(self) -> bool:
         """Whether a voxel has neighbours along all three axes."""
@@ -41,7 +49,9 @@ class Scales:
     @functools.cached_property
     def steps(self) -> np.ndarray:
         """Whole voxels (levels, 3) between taps."""
-        return np.maximum(self._wanted.round(), 1).astype(np.int64) * (self._wanted >= SHORTEST_STEP)
+        return np.maximum(self._wanted.round(), 1).astype(np.int64) * (
+            self._wanted >= SHORTEST_STEP
+        )
 
     @functools.cached_property
     def gains(self) -> np.ndarray:
@@ -66,7 +76,9 @@ class Scales:
     def feature_levels(self, channels: int) -> np.ndarray:
         """The level of each feature: colours, then roughness, then slopes and curvatures."""
         levels = np.arange(len(self.steps) + 1)
-        return np.concatenate([levels.repeat(channels), levels[2:], levels[1:].repeat(4 * channels)])
+        return np.concatenate(
+            [levels.repeat(channels), levels[2:], levels[1:].repeat(4 * channels)]
+        )
 
     def voxel_bytes(self, channels: int) -> int:
         return 4 * (len(self.steps) + 1) * (channels + 1)
@@ -75,22 +87,19 @@ class Scales:
 class ScaleSpace:
     """A block's levels, from which the features of the voxels in `wanted` can be read."""
 
-    def __init__(self, shape: tuple[int, ...], channels: int, scales: Scales, wanted: Region):
+    def __init__(
+        self, image: np.ndarray, inside: np.ndarray, mixing: Mixing, scales: Scales, wanted: Region
+    ) -> None:
         from volseg.jit import LANES
-        from volseg.scribbles.texture_kernel import MARGIN
+        from volseg.scribbles.texture_kernel import MARGIN, blur, roughness
 
-        self.scales, self.wanted = scales, wanted
-        width = -(-shape[2] // LANES) * LANES + 2 * MARGIN + LANES
+        self.scales, self.wanted, (*planes, width) = scales, wanted, inside.shape
+        padded = -(-width // LANES) * LANES + 2 * MARGIN + LANES
         # Deeper levels are needed on fewer planes, and pages that are never touched cost nothing.
-        self.levels = np.empty((len(scales.steps) + 1, channels + 1, *shape[:2], width), np.float32)
-        self.levels[0, :-1, ..., :MARGIN] = self.levels[0, :-1, ..., MARGIN + shape[2] :] = np.nan
-        self.colours = self.levels[0, :-1, ..., MARGIN : MARGIN + shape[2]]
-
-    def build(self) -> "ScaleSpace":
-        """Once `colours` has been filled, with NaN for the voxels that do not count."""
-        from volseg.scribbles.texture_kernel import blur, roughness
-
-        scales, levels = self.scales, self.levels
+        shape = len(scales.steps) + 1, len(mixing.matrix) + 1, *planes, padded
+        self.levels = levels = np.empty(shape, np.float32)
+        levels[0, :-1, ..., :MARGIN] = levels[0, :-1, ..., MARGIN + width :] = np.nan
+        self.colours = mixing.apply(image, inside, levels[0, :-1, ..., MARGIN : MARGIN + width])
         weights = np.minimum(scales.gains**2 / 4, np.float32(1 / 3))
         for level, (steps, weight) in enumerate(zip(scales.steps, weights, strict=True), 1):
             needed = regions.widen(self.wanted, scales.margins[level], self.colours.shape[1:])
@@ -99,7 +108,6 @@ class ScaleSpace:
                 blur(levels[level - 1, channel], steps, weight, box, levels[level, channel])
             if level == 1:
                 roughness(levels, box)
-        return self
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The features (n, F) of points (n, 3). The first are the colours."""
@@ -111,14 +119,14 @@ class ScaleSpace:
         gather(self.levels, self.scales.steps, self.scales.gains, points, features)
         return features
 
-    def scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """A network's scores (K, z, y, x) of the wanted voxels."""
+    def scores(self, first: np.ndarray, second: np.ndarray, region: Region) -> np.ndarray:
+        """A network's scores (K, z, y, x) in a region of the wanted voxels."""
         from volseg.jit import LANES
         from volseg.scribbles.texture_kernel import respond
 
-        depth, height, width = regions.extent(self.wanted)
+        depth, height, width = regions.extent(region)
         scores = np.empty((second.shape[1], depth, height, -(-width // LANES) * LANES), np.float32)
-        corner = np.array(regions.corner(self.wanted))
+        corner = np.array(regions.corner(region))
         matrices = (np.array(matrix, np.float32) for matrix in (first, second))
         respond(self.levels, self.scales.steps, self.scales.gains, corner, *matrices, scores)
         return scores[..., :width]

@@ -109,9 +109,7 @@ def _features(levels: Any, steps: Any, gains: Any, z: int, y: int, x: int, found
             mean = trace * (1 / 3)
             zz, yy, xx = zz - mean, yy - mean, xx - mean
             spread = zz * zz + yy * yy + xx * xx + (zy * zy + zx * zx + yx * yx) * 2
-            volume = (
-                zz * (yy * xx - yx * yx) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx)
-            )
+            volume = zz * (yy * xx - yx * yx) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx)
             store(found, (at, 0), root(sz * sz + sy * sy + sx * sx))
             store(found, (at + 1, 0), trace)
             store(found, (at + 2, 0), root(spread))

@@ -1,0 +1,173 @@
+"""The default method: appearance, texture and distance, weighed, added and smoothed."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.blocks import regions
+from volseg.blocks.regions import Region, Shape
+from volseg.filters.base import Halo, Surroundings, Voxel
+from volseg.filters.path import Path
+from volseg.filters.softmax import in_pieces, normalised
+from volseg.models.histogram import MAX_CHANNELS
+from volseg.scribbles import appearance, distance
+from volseg.scribbles.appearance import Tally
+from volseg.scribbles.distance import Interpolated
+from volseg.scribbles.mixing import Mixing
+from volseg.scribbles.network import Network
+from volseg.scribbles.overview import Overview
+from volseg.scribbles.study import Study
+from volseg.scribbles.texture import Scales, ScaleSpace
+from volseg.scribbles.weighing import Examples, Skills, held_out
+
+EXAMPLES = 2**15  # of each class
+VETO = 4.0  # the most that a source, or a voxel, can say against a class
+SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
+ROUNDS = 3
+# The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
+REACHES = {False: (1.5, 6.0), True: (1.0, 2.0)}
+CONTRAST, SHARPNESS = 1.2, 1.5
+
+
+@dataclass(frozen=True)
+class Fused:
+    mixing: Mixing
+    scales: Scales
+    tally: Tally
+    network: Network
+    skills: Skills
+    contrast: float
+
+    @classmethod
+    def learnt(cls, study: Study, examples: Examples, seed: int) -> "Fused":
+        count = len(study.mixing.matrix)
+        colours = np.concatenate([study.sample, examples.features[::8]])[:, :count][
+            :, :MAX_CHANNELS
+        ]
+        limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
+        skills = held_out(study, examples, limits, seed)
+        levels = study.scales.feature_levels(count)
+        network = Network.trained(examples.features, examples.classes, levels, seed)
+        # An object's colours are too few in its strokes for its size to be told from them.
+        power = SHARE_POWER * (1 - skills.trust)
+        network = network.shifted(power * np.log(_class_shares(network.scores(study.sample))))
+        return cls(
+            study.mixing, study.scales, examples.tally(limits), network, skills, study.contrast
+        )
+
+    @property
+    def classes(self) -> int:
+        return self.network.second.shape[1]
+
+    def guided(
+        self, overview: Overview | None, points: np.ndarray, classes: np.ndarray, shape: Shape
+    ) -> tuple["Scorer", Interpolated | None]:
+        """For the image that was painted: with the nearness of its strokes, if it has an overview."""
+        if overview is None:
+            return self.unguided(), None
+        seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]
+        rounds = 1 + round((ROUNDS - 1) * self.skills.trust)
+        near, table = distance.spread(overview, self.tally, seeds, rounds)
+        near = overview.unflattened(near - near.max(0)) * np.float32(
+            self.skills.weights["distance"]
+        )
+        return Scorer(self, table), Interpolated(near, overview.cell, shape)
+
+    def unguided(self) -> "Scorer":
+        alone = dataclasses.replace(
+            self, skills=Skills(self.skills.appearance, self.skills.texture)
+        )
+        return Scorer(alone, appearance.shares(self.tally.counts(self.classes)))
+
+    def to_dict(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).to_dict() for name in ("mixing", "tally", "network")}
+        plain = {
+            "aspect": self.scales.aspect,
+            "skills": vars(self.skills),
+            "contrast": self.contrast,
+        }
+        return plain | arrays
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any], classes: int) -> "Fused":
+        mixing, network = Mixing(**fields["mixing"]), Network(**fields["network"])
+        scales, tally = Scales.checked(fields["aspect"]), Tally(**fields["tally"])
+        skills, contrast = Skills(**fields["skills"]), float(fields["contrast"])
+        shares = skills.trust, skills.appearance, skills.texture, skills.distance or 0
+        if not (all(0 <= value <= 1 for value in shares) and 0 < contrast < 1e6):
+            raise ValueError("a setting is out of range")
+        mixing.check()
+        tally.check(classes, len(mixing.matrix))
+        network.check(len(scales.feature_levels(len(mixing.matrix))), classes)
+        return cls(mixing, scales, tally, network, skills, contrast)
+
+
+def _class_shares(scores: np.ndarray) -> np.ndarray:
+    """The classes' shares of the image, by EM on a sample's log-likelihoods (K, n)."""
+    likelihood, shares = normalised(scores), np.ones(len(scores))
+    for _ in range(SHARE_STEPS):
+        shares = shares * (likelihood @ (1 / (shares @ likelihood))) / scores.shape[1] + 1e-4
+    return shares
+
+
+def smoothing(scales: Scales, skills: Skills, contrast: float) -> Path:
+    reach = skills.between(*REACHES[scales.solid])
+    return Path(tuple(round(reach * part, 3) for part in scales.aspect), CONTRAST * contrast)
+
+
+def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
+    """Of any model with these scales."""
+    filtered = smoothing(scales, Skills(1, 1, 1, 1), 1).halo(voxel)
+    return tuple(np.add(scales.halo, filtered).tolist())
+
+
+def layer_bytes(scales: Scales, classes: int, components: int) -> int:
+    """For each voxel of a block. In a volume, at least half of them are only texture's halo."""
+    return 4 * (6 * classes + 4 * components + 3) // (1 + scales.solid)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A block's smoothed layers, under a model and its classes' shares (K, bins) of each colour."""
+
+    model: Fused
+    table: np.ndarray
+
+    @property
+    def filter(self) -> Path:
+        return smoothing(self.model.scales, self.model.skills, self.model.contrast)
+
+    def __call__(
+        self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None
+    ) -> np.ndarray:
+        wanted = regions.widen(keep, self.filter.halo(around.voxel), around.inside.shape)
+        space = ScaleSpace(image, around.inside, self.model.mixing, self.model.scales, wanted)
+        layers = self.layers(
+            space, wanted, around.voxel, None if near is None else near[:, *wanted]
+        )
+        return layers[:, *regions.within(keep, wanted)]
+
+    def layers(
+        self, space: ScaleSpace, wanted: Region, voxel: Voxel, near: np.ndarray | None
+    ) -> np.ndarray:
+        """On a region of the block, which must include the filter's halo."""
+        model, colours = self.model, space.colours[:, *wanted]
+        by_colour, by_texture = (
+            np.float32(model.skills.weights[name]) for name in ("appearance", "texture")
+        )
+        table = by_colour * np.log(self.table + np.float32(np.exp(-VETO)))
+
+        def fuse(colours: np.ndarray, scores: np.ndarray, *near: np.ndarray) -> np.ndarray:
+            total = sum(near, _vetoed(scores) * by_texture)
+            total += table.take(model.tally.cells(colours), 1)
+            return np.nan_to_num(_vetoed(total) * np.float32(SHARPNESS), copy=False)
+
+        scores = space.scores(model.network.first, model.network.second, wanted)
+        layers = in_pieces(fuse, model.classes, colours, scores, *([] if near is None else [near]))
+        return self.filter.apply(layers, Surroundings(~np.isnan(colours[0]), voxel, colours))
+
+
+def _vetoed(layers: np.ndarray) -> np.ndarray:
+    return np.maximum(layers - layers.max(0), np.float32(-VETO))

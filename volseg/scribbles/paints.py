@@ -1,0 +1,75 @@
+"""Which class each colour of a painted layer stands for."""
+
+import itertools
+
+import numpy as np
+
+from volseg.errors import InputError
+
+SAME_PAINT = 40  # levels of red, green and blue within which two colours are one
+RARE = 0.2  # a colour between two others is their overlap, if it is rarer than this part of each
+MAX_PAINTS = 32
+WHITE = 0xFFFFFF
+
+
+def packed(block: np.ndarray, alpha: bool) -> np.ndarray:
+    """Grey or RGB channels, then any alpha, as 0xAARRGGBB; and 0 where nothing shows."""
+    if block.dtype.kind == "f":
+        block = np.rint(np.nan_to_num(block).clip(0, 1) * 255)
+    levels = block.astype(np.uint32) >> (8 if block.dtype == np.uint16 else 0) & 255
+    red, green, blue = np.broadcast_to(levels[:-1] if alpha else levels, (3, *block.shape[1:]))
+    opacity = levels[-1] if alpha else np.uint32(255)
+    return (opacity << 24 | red << 16 | green << 8 | blue) * (opacity > 0)
+
+
+def classes_of(
+    colours: np.ndarray, sizes: np.ndarray, voxels: int, name: str
+) -> tuple[np.ndarray, dict[int, str]]:
+    """The label of each run of a packed colour, or 0; and each label's colour as text."""
+    opacity, colours = colours >> 24, colours & WHITE
+    shown = 2 * opacity >= opacity.max(initial=0)  # A soft brush fades out.
+    found, index = np.unique(colours, return_inverse=True)
+    counts = np.bincount(index, sizes * shown, len(found))
+    parts = np.stack([found >> 16, found >> 8 & 255, found & 255], 1).astype(float)
+    if counts.sum() == voxels:  # Nothing is transparent.
+        paper = counts.argmax()
+        if found[paper] == 0 and (parts == parts[:, :1]).all():
+            return colours & 255, {}  # a label image that was saved as RGB
+        if found[paper] not in (0, WHITE) or counts[paper] < voxels / 4:
+            raise _not_strokes(name)
+        counts[np.abs(parts - parts[paper]).max(1) <= SAME_PAINT] = 0
+        ends = [paper]
+    else:
+        ends = []
+    backgrounds, owner = len(ends), np.full(len(found), -1)
+    totals = dict.fromkeys(ends, float(voxels))
+    while counts.any():
+        top = counts.argmax()
+        near = (np.abs(parts - parts[top]).max(1) <= SAME_PAINT) & (counts > 0)
+        total = counts[near].sum()
+        counts[near] = 0
+        if not any(
+            total < RARE * min(totals[a], totals[b]) * (1 + 4 * (a in ends[:backgrounds]))
+            and _between(parts[top], parts[a], parts[b])
+            for a, b in itertools.combinations(ends, 2)
+        ):
+            owner[near], totals[top] = top, total
+            ends.append(top)
+        if len(ends) > MAX_PAINTS + backgrounds:
+            raise _not_strokes(name)
+    paints = sorted(ends[backgrounds:])
+    labels = np.where(owner < 0, 0, np.searchsorted(paints, owner) + 1)
+    return labels[index] * shown, {n: f"#{found[at]:06x}" for n, at in enumerate(paints, 1)}
+
+
+def _between(colour: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
+    span = other - one
+    along = np.clip((colour - one) @ span / (span @ span), 0, 1)
+    return bool(np.abs(one + along * span - colour).max() <= SAME_PAINT / 2)
+
+
+def _not_strokes(name: str) -> InputError:
+    return InputError(
+        f"{name} looks like a picture, not like strokes in up to {MAX_PAINTS} colours. Paint on a "
+        "transparent layer of its own, and save only that layer."
+    )
