@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from volseg.filters.windows import Box as Box
     from volseg.filters.windows import Gaussian as Gaussian
     from volseg.model import Model as Model
+    from volseg.scribbles.model import ScribbleModel as ScribbleModel
 
 # Importing xarray and Dask takes a second, which the command line need not spend.
 _LAZY = {
@@ -50,6 +51,7 @@ _LAZY = {
     "filters.path": "Path",
     "filters.windows": "Ball Box Gaussian",
     "model": "Model",
+    "scribbles.model": "ScribbleModel",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 __all__ = ["InputError", "InputWarning", "__version__", *_HOMES]

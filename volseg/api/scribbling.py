@@ -11,24 +11,24 @@ from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection
 from volseg.io.writer import Block
 from volseg.scribbles.files import read_scribbles
-from volseg.scribbles.model import KEY, ScribbleModel
+from volseg.scribbles.model import KEY
 from volseg.scribbles.recipe import Scribbling, Settings
 
 
 def fitted(
     image: Any,
-    scribbles: Any,
-    model: Any,
+    given: tuple[Any, Any, Any],
     mask: Any,
     selection: Selection,
-    names: tuple[str, ...],
     slices: bool,
     running: tuple[int | None, int | str | None, bool],
     settings: dict[str, Any],
+    names: tuple[str, ...] = ("label",),
 ) -> Scribbling:
-    """`running` is the workers, the memory and whether to show progress."""
-    if settings.pop("classes", None) is not None or (scribbles is not None and model is not None):
+    """`given` is scribbles, classes and a model; `running` is workers, memory and progress."""
+    if sum(each is not None for each in given) > 1:
         raise InputError("Give only one of scribbles, classes and a model.")
+    scribbles, _, model = given
     asked, inputs, painted = Settings.of(settings, model), Inputs.open(image, mask, selection), None
     if scribbles is not None:
         with open_runner(*running) as runner:
@@ -37,12 +37,8 @@ def fitted(
     return prepared(recipe, *running, selection.scratch)
 
 
-def model_of(recipe: Scribbling) -> ScribbleModel:
-    assert recipe.model is not None
-    return recipe.model
-
-
 def dataset_of(recipe: Scribbling, image: Any, block: Block, respaced: bool) -> xr.Dataset:
+    assert recipe.model is not None
     result = lazy_dataset(recipe, image, block, respaced)
-    result.attrs[KEY] = model_of(recipe).to_json()
+    result.attrs[KEY] = recipe.model.to_json()
     return result

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
+from volseg.api import scribbling
 from volseg.api.results import lazy_dataset, prepared
 from volseg.errors import InputError
 from volseg.fitting.settings import Fitting
@@ -13,13 +14,15 @@ from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection, Spacing
 from volseg.io.writer import Block
 from volseg.model import Model
+from volseg.scribbles.model import ScribbleModel
 from volseg.segmentation import Segmentation, beside_priors
 
 
 def fit(
     image: Any,
-    classes: int | Literal["auto"] | Model,
+    classes: int | Literal["auto"] | Model | None = None,
     *,
+    scribbles: Any = None,
     mask: Any = None,
     priors: Any = None,
     slices: bool = False,
@@ -30,7 +33,7 @@ def fit(
     progress: bool = False,
     scratch: Location | None = None,
     **settings: Any,
-) -> Model:
+) -> Any:
     """Fit one model to a whole image.
 
     Parameters
@@ -40,6 +43,10 @@ def fit(
         axes are the last of (t, c, z, y, x), but 8-bit RGB or RGBA pictures are (y, x, c).
     classes : int, "auto" or Model
         From 2 to 255. A model's classes are kept, and the rest is fitted to this image.
+    scribbles : array or path, optional
+        In place of `classes`: strokes, as a label image that is 0 where unpainted, or as colours
+        on a transparent layer. Of the settings, they take `method` (auto or msl), `filter` and
+        `seed`.
     mask : array, path or "cylinder", optional
         Above 0 where the image counts. It may be one outline for every slice, or a coarser grid.
     priors : array, path, or a list of them, optional
@@ -89,8 +96,14 @@ def fit(
 
     Returns
     -------
-    Model
+    Model, or ScribbleModel if there are scribbles
     """
+    if scribbles is not None:
+        selection, given = Selection(axes, spacing, scratch=scratch), (scribbles, classes, None)
+        running, settings = (workers, memory, progress), {**settings, "priors": priors}
+        return scribbling.fitted(image, given, mask, selection, slices, running, settings).model
+    if classes is None:
+        raise InputError("Give a number such as classes=3, or scribbles.")
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
     recipe = Segmentation(
         beside_priors(inputs, priors), Fitting(classes, **settings), slices=slices
@@ -102,9 +115,10 @@ def fit(
 
 def segment(
     image: Any,
-    model: Model | None = None,
+    model: Model | ScribbleModel | None = None,
     *,
     classes: int | Literal["auto"] | None = None,
+    scribbles: Any = None,
     mask: Any = None,
     priors: Any = None,
     outputs: str | Sequence[str] = "label",
@@ -124,13 +138,13 @@ def segment(
     ----------
     image : array, path, or a list of them
         As for `fit`.
-    model : Model, optional
-        From `fit` or `Model.from_json`. Give either this or `classes`.
+    model : Model or ScribbleModel, optional
+        From `fit` or `from_json`. Give one of this, `classes` and `scribbles`.
     outputs : str or sequence of str
         Any of ``"label"``, ``"probability"`` and ``"confidence"``.
     block : int or tuple of int, optional
         The shape along (z, y, x) of the pieces to compute. It never changes the result.
-    classes, mask, priors, slices, axes, spacing, **settings
+    classes, scribbles, mask, priors, slices, axes, spacing, **settings
         As for `fit`.
     memory, workers, progress, scratch
         As for `fit`, and used only while fitting.
@@ -141,7 +155,7 @@ def segment(
         On the image's grid. ``label`` is uint8: 1 to K by rising mean of the first channel, and 0
         outside the mask or where a value is not finite. ``probability`` is float32 with the classes
         along ``c``, and ``confidence`` is its largest value. ``attrs["model"]`` is the model, as
-        JSON.
+        JSON. With scribbles, labels keep their values, and that key is ``"scribble_model"``.
 
     Examples
     --------
@@ -152,11 +166,16 @@ def segment(
     >>> bool((labels == truth + 1).mean() > 0.98)
     True
     """
+    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    if scribbles is not None or isinstance(model, ScribbleModel):
+        selection, given = Selection(axes, spacing, scratch=scratch), (scribbles, classes, model)
+        running, settings = (workers, memory, progress), {**settings, "priors": priors}
+        taught = scribbling.fitted(image, given, mask, selection, slices, running, settings, names)
+        return scribbling.dataset_of(taught, image, block, spacing is not None)
     if (model is None) == (classes is None) or not isinstance(model, Model | None):
         raise InputError("Give either a model from volseg.fit, or a number such as classes=3.")
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
     fitting = Fitting(model or classes, **settings)  # type: ignore[arg-type]
-    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
     recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)
     if recipe.model is None or isinstance(inputs.mask, str):
         recipe = prepared(recipe, workers, memory, progress, scratch)

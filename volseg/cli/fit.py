@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from volseg.cli import options
+from volseg.errors import InputError
 
 
 def fit(
@@ -12,7 +13,8 @@ def fit(
     /,
     *,
     output: options.OutputPath,
-    classes: str,
+    classes: str | None = None,
+    scribbles: str | None = None,
     report: str | None = None,
     modelling: options.Modelling = options.MODELLING,
     reading: options.Reading = options.READING,
@@ -28,10 +30,14 @@ def fit(
         The JSON file to write.
     classes
         How many classes to fit, or auto.
+    scribbles
+        Strokes to learn the classes from, in place of --classes.
     report
         Write an HTML preview on tiles from the centre, rim and ends, with the full run's time.
     """
-    from volseg.cli import jobs, tables
+    if (classes is None) == (scribbles is None):
+        raise InputError("Give either --classes with a number, or --scribbles with strokes.")
+    from volseg.cli import jobs, scribbling, tables
     from volseg.fitting.sampling import SAMPLE_BYTES
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
@@ -40,6 +46,9 @@ def fit(
     from volseg.segmentation import Segmentation, beside_priors
     from volseg.units import format_bytes
 
+    if classes is None:
+        request = scribbling.Request(scribbles, None, report, modelling, reading, running)
+        return request.fit(images, output)
     fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
     inputs = Inputs.open(images, modelling.mask, reading.selection(folder))
     inputs = beside_priors(inputs, modelling.priors)

@@ -126,14 +126,14 @@ def read_model(name: str) -> Model:
         raise InputError(f"The model {name} does not exist. Check the path.")
     if path.suffix.lower() != ".json" and (record := record_at(path)) and "model" in record:
         return Model.from_dict(record["model"], name)
-    return _model_in(path, name)
+    return Model.from_json(model_text(path, name), name)
 
 
-def _model_in(path: Path, name: str) -> Model:
+def model_text(path: Path, name: str) -> bytes:
     if not path.is_file() or path.stat().st_size > MAX_MODEL_BYTES:
         raise InputError(f"{name} is not a volseg model. Make one with --save-model.")
     with reading(name):
-        return Model.from_json(path.read_bytes(), name)
+        return path.read_bytes()
 
 
 def check_text_path(name: str, kind: str, taken: Sequence[Path], overwrite: bool) -> None:
@@ -149,8 +149,8 @@ def check_text_path(name: str, kind: str, taken: Sequence[Path], overwrite: bool
         )
     if not path.exists():
         return
-    mark = GENERATOR.html if kind == "report" else f'"{FORMAT}"'
-    if not path.is_file() or mark.encode() not in _beginning(path):
+    mark = GENERATOR.html if kind == "report" else f'"{FORMAT}'
+    if not path.is_file() or mark.encode() not in beginning(path):
         raise InputError(f"{name} already exists and is no volseg {kind}. Choose another name.")
     if not overwrite:
         raise InputError(
@@ -158,7 +158,7 @@ def check_text_path(name: str, kind: str, taken: Sequence[Path], overwrite: bool
         )
 
 
-def _beginning(path: Path) -> bytes:
+def beginning(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(1000)
 

@@ -15,6 +15,7 @@ def segment(
     *,
     output: options.OutputPath,
     classes: str | None = None,
+    scribbles: str | None = None,
     model: str | None = None,
     probabilities: bool = False,
     confidence: bool = False,
@@ -37,6 +38,8 @@ def segment(
         Ends in .zarr, .nii, .nii.gz, .tif or .png. With --each, a folder.
     classes
         How many classes to fit, or auto.
+    scribbles
+        Strokes to learn the classes from: a label image, or colours on a transparent layer.
     model
         A saved model, or an earlier result, to use in place of fitting.
     probabilities
@@ -52,8 +55,11 @@ def segment(
     suffix
         With --each, the outputs' format, such as .zarr. By default each input's own.
     """
-    if (classes is None) == (model is None):
-        raise InputError("Give either --classes with a number, or --model with a saved model.")
+    if [classes, scribbles, model].count(None) != 2:
+        raise InputError(
+            "Give one of --classes with a number, --scribbles with strokes, or --model with a "
+            "saved model."
+        )
     if each and save_model:
         raise InputError(
             "With --each, every result holds its own model. To share one, see `volseg fit`."
@@ -63,15 +69,18 @@ def segment(
     if suffix and not each:
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
     from volseg.blocks.runner import Runner
-    from volseg.cli import cohort, jobs, tables
+    from volseg.cli import cohort, jobs, scribbling, tables
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
     from volseg.model import Model
     from volseg.saving import Saving
     from volseg.segmentation import Segmentation, beside_priors
 
-    fitting = modelling.fitting(jobs.read_model(model) if model else classes or "", running.seed)
     names = options.output_names(probabilities, confidence)
+    if scribbles is not None or (model and scribbling.holds_model(model)):
+        request = scribbling.Request(scribbles, model, report, modelling, reading, running, names)
+        return request.segment(images, output, storing, save_model, each, suffix)
+    fitting = modelling.fitting(jobs.read_model(model) if model else classes or "", running.seed)
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
         inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))

@@ -34,7 +34,7 @@ class Tally(ArrayValue):
     def cells(self, values: np.ndarray) -> np.ndarray:
         """The flat bins (n,) of values (C, n). NaN counts as 0."""
         empty = Histogram(self.limits, np.empty((0, *self.shape)))
-        return empty.cells(np.nan_to_num(values[:MAX_CHANNELS]))
+        return empty.cells(np.nan_to_num(values[: len(self.shape)]))
 
     def counts(self, classes: int) -> np.ndarray:
         counts = np.zeros((classes, *self.shape), np.float32)

@@ -12,7 +12,7 @@ from volseg.filters.softmax import normalised
 from volseg.scribbles.appearance import Tally, shares
 from volseg.scribbles.overview import Overview
 
-# Of a unit of length, a unit through another class, a change of share, and the mean change of colour.
+# Of a unit of length, a unit through another class, a change of share, and a usual jump in colour.
 COSTS = 0.2, 20.0, 150.0, 2.0
 PASSES = 6  # A path may turn back on itself about this often.
 UNREACHED, NEAR = 1e6, 2.0

@@ -64,7 +64,7 @@ class Fused:
     def guided(
         self, overview: Overview | None, points: np.ndarray, classes: np.ndarray, shape: Shape
     ) -> tuple["Scorer", Interpolated | None]:
-        """For the image that was painted: with the nearness of its strokes, if it has an overview."""
+        """For the painted image: with the nearness of its strokes, if it has an overview."""
         if overview is None:
             return self.unguided(), None
         seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]

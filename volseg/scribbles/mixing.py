@@ -39,6 +39,12 @@ class Mixing(ArrayValue):
         gains = variances ** (-EVENING / 2) / np.sqrt((variances ** (1 - EVENING)).sum())
         return cls(centre, axes * gains[:, None] / spread, np.array(dark))
 
+    def suits(self, values: np.ndarray) -> bool:
+        """Whether a sample (channels, n) has roughly the centre and spread of the first one."""
+        colours = self.apply(values, np.ones(values.shape[1], bool)).clip(-20, 20)
+        shift, spread = np.sqrt([(colours.mean(1) ** 2).mean(), colours.var(1).sum()])
+        return bool(shift < 1.5 and 1 / 2.5 < spread < 2.5)
+
     def check(self) -> None:
         count, channels = self.matrix.shape
         if self.centre.shape != (channels,) or not 0 < count <= MAX_COMPONENTS or self.dark < 0:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from volseg.errors import InputError
+from volseg.model import FORMAT as ANY_MODEL
 from volseg.scribbles.fused import Fused
 from volseg.scribbles.paper import Paper
 from volseg.scribbles.strokes import MAX_LABEL
 
-FORMAT, VERSION = "volseg-scribble-model", 1
+FORMAT, VERSION = f"{ANY_MODEL}-of-scribbles", 1
 KEY = "scribble_model"  # in an output's record, and in a dataset's attributes
 METHODS: dict[str, Any] = {"auto": Fused, "msl": Paper}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.jit import LANES, helper, if_greater, kernel, load, maximum, root, splat, store, summed
+from volseg.jit import helper, if_greater, kernel, load, maximum, root, splat, store, summed
 
 
 @helper

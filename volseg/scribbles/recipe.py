@@ -11,13 +11,13 @@ from volseg.blocks import regions
 from volseg.blocks.job import Job, Output
 from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
-from volseg.blocks.sample import any_inside, valid_voxels
+from volseg.blocks.sample import valid_voxels
 from volseg.blocks.source import Source
 from volseg.errors import InputError, warn
 from volseg.filters.base import Filter, Surroundings, Voxel
 from volseg.filters.membrane import Membrane
 from volseg.filters.spec import as_filter
-from volseg.fitting.sampling import SAMPLE_BYTES, empty_mask
+from volseg.fitting.sampling import SAMPLE_BYTES
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
 from volseg.layers.methods import Method, checked_count
@@ -132,7 +132,10 @@ class Scribbling:
         return {KEY: self.model.to_dict(), "names": list(self.model.names)}
 
     def resumed(self, record: dict[str, Any]) -> "Scribbling":
-        return dataclasses.replace(self, model=ScribbleModel.from_dict(record[KEY]))
+        model = ScribbleModel.from_dict(record[KEY])
+        if model == self.model:
+            return self
+        return dataclasses.replace(self, model=model, scorer=None, near=None)
 
     def prepared(self, inputs: Inputs, runner: Runner) -> "Scribbling":
         ready = dataclasses.replace(self, inputs=inputs)
@@ -145,8 +148,12 @@ class Scribbling:
     def _applied(self, runner: Runner) -> "Scribbling":
         assert self.model is not None
         inputs, learnt = self.inputs, self.model.learnt
-        if inputs.mask is not None and not any_inside(inputs.sources()[-1], runner):
-            raise empty_mask(inputs)
+        values = study.drawn(inputs, learnt.scales, self.asked.seed, runner, distinct=1)[1]
+        if not learnt.mixing.suits(values):
+            warn(
+                f"The values of {inputs.name} are far from those of the image that was painted. "
+                "Bring them to the same scale, or paint this image."
+            )
         if isinstance(learnt, Fused):
             return dataclasses.replace(self, scorer=learnt.unguided())
         learnt = dataclasses.replace(learnt, filter=self.asked.filter or learnt.filter)
@@ -215,7 +222,7 @@ class Scribbling:
         if not counts.all():
             raise InputError(
                 f"Every stroke of class {self.labels[counts.argmin()]} in {name} lies {where} "
-                f"voxels of {self.inputs.name} that are not finite. Paint it elsewhere, or erase it."
+                f"voxels of {self.inputs.name} that are not finite. Paint it elsewhere."
             )
         if usable.mean() < 0.5:
             warn(f"Most strokes in {name} lie {where} voxels that are not finite, and are ignored.")
@@ -253,7 +260,7 @@ class Scribbling:
             self.outputs,
             halo=(0, *halo),
             masked=bool(mask),
-            preparing=0 if self.scorer or not self.scribbles else SAMPLE_BYTES,
+            preparing=0 if self.scorer else SAMPLE_BYTES,
             workspace=fixed,
             workspace_per_voxel=per_voxel,
         )
@@ -261,7 +268,7 @@ class Scribbling:
 
 @dataclass(frozen=True)
 class Labelling:
-    """The block function. After the image come `extras` blocks: the strokes, then their nearness."""
+    """The block function. After the image come `extras` blocks: strokes, then nearness."""
 
     scorer: Scorer | Paper | None
     voxel: Voxel

@@ -57,13 +57,13 @@ def overview_of(inputs: Inputs, mixing: Mixing, voxel: Voxel, runner: Runner) ->
 
 
 def drawn(
-    inputs: Inputs, scales: Scales, seed: int, runner: Runner
+    inputs: Inputs, scales: Scales, seed: int, runner: Runner, distinct: int = 2
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Flat places of valid voxels, their values (C, n), and those a little further along x."""
     reach = tuple(part**2 for part in scales.aspect)
-    tiles = sampling.draw(inputs, inputs.sources()[0], 2, reach, seed, runner)
+    tiles = sampling.draw(inputs, inputs.sources()[0], distinct, reach, seed, runner)
     few = tiles[:SAMPLE_TILES]
-    if len(sampling.distinct(few, len(few[0].values), 2)) > 1:
+    if len(sampling.distinct(few, len(few[0].values), distinct)) == distinct:
         tiles = few
     random, total = np.random.default_rng(seed), sum(np.count_nonzero(t.valid) for t in tiles)
 
@@ -81,7 +81,7 @@ def drawn(
     for share in (SAMPLE_VOXELS / total, 1):  # A sample may miss a speck in a flat field.
         parts = zip(*(pick(tile, share) for tile in tiles), strict=True)
         places, values, further = (np.concatenate(part, -1) for part in parts)
-        if (values != values[:, :1]).any():
+        if distinct == 1 or (values != values[:, :1]).any():
             break
     return places[:: -(-len(places) // (2 * SAMPLE_VOXELS))], values, further
 

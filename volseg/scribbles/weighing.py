@@ -10,10 +10,12 @@ from volseg.scribbles.appearance import Tally
 from volseg.scribbles.network import Network
 from volseg.scribbles.study import Study
 
+WHOLE=True
 FOLDS, FOLD_EFFORT = 4, 0.2
 TESTED = 2**13  # voxels, which are plenty to tell the sources apart
-# By how much distance's skill may trail texture's and be trusted, with strokes on no plane and on all.
-MARGINS, TRUST_WIDTH = (-0.05, 0.25), 0.04
+# By how much distance's skill may trail texture's and still be trusted. Held-out strokes cannot show
+# that the unpainted rest of a photograph holds things that only look like a class.
+PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, -0.05, 0.04
 LEAST_SKILL = 0.05
 # Of sources that are equally skilled, where distance is not trusted and where it is.
 WEIGHTS = {"appearance": (0.25, 1.9), "texture": (1.0, 1.0), "distance": (0.3, 8.0)}
@@ -64,9 +66,9 @@ def held_out(study: Study, examples: Examples, limits: np.ndarray, seed: int) ->
     members = [np.flatnonzero(examples.classes == label) for label in range(count)]
     thinned = [own[:: -(-len(own) * count // TESTED)] for own in members]
     examples = examples[np.concatenate(thinned)]
-    fold = folds(
-        examples.points * [1 / (part or 1e-3) for part in study.scales.aspect], examples.classes
-    )
+    photograph = bool(study.mixing.dark and overview and overview.shape[0] == 1)
+    spacing = [1 / (part or 1e-3) for part in study.scales.aspect]
+    fold = folds(examples.points * spacing, examples.classes, whole=not photograph and WHOLE)
     splits = [(examples[fold != n], fold == n) for n in range(FOLDS) if (fold == n).any()]
     levels = study.scales.feature_levels(len(study.mixing.matrix))
     guesses, tables = np.zeros((3, len(fold)), np.intp), []
@@ -91,11 +93,7 @@ def held_out(study: Study, examples: Examples, limits: np.ndarray, seed: int) ->
     skills = [_skill(guess[fold >= 0], examples.classes[fold >= 0], count) for guess in guesses]
     if not overview:
         return Skills(skills[0], skills[1])
-    # Held-out strokes vouch for distance only on the planes that have been painted.
-    cells = examples.points // overview.cell
-    covered = min(len(np.unique(cells[:, axis])) / overview.shape[axis] for axis in range(3))
-    covered = 1.0 if min(overview.shape) == 1 else covered
-    lead = skills[2] - skills[1] + np.interp(covered, (0, 1), MARGINS)
+    lead = skills[2] - skills[1] + (PHOTOGRAPH_MARGIN if photograph else MARGIN)
     return Skills(skills[0], skills[1], skills[2], 1 / (1 + math.exp(-lead / TRUST_WIDTH)))
 
 
@@ -107,26 +105,25 @@ def _skill(guesses: np.ndarray, classes: np.ndarray, count: int) -> float:
     return max(float(recall * count - 1) / (count - 1), 0.0)
 
 
-def folds(places: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def folds(places: np.ndarray, classes: np.ndarray, whole: bool) -> np.ndarray:
     """Each example's fold, or -1 for a class's only voxel. A fold is one stretch of each class."""
     fold = np.full(len(classes), -1)
     for label in np.unique(classes):
         parts = [np.flatnonzero(classes == label)]
         while len(parts) < FOLDS and len(largest := max(parts, key=len)) > 1:
-            parts = [part for part in parts if part is not largest] + _halves(places, largest)
+            parts = [part for part in parts if part is not largest] + _halves(places, largest, whole)
         for index, part in enumerate(parts if len(parts) > 1 else ()):
             fold[part] = index
     return fold
 
 
-def _halves(places: np.ndarray, part: np.ndarray) -> list[np.ndarray]:
-    """Cut at the widest gap near the middle, which keeps a stroke or a slice whole if it can."""
+def _halves(places: np.ndarray, part: np.ndarray, whole: bool) -> list[np.ndarray]:
+    """Cut across the longest axis; or at a wide gap, to keep strokes and slices `whole`."""
     own = places[part]
     orders = np.argsort(own, 0, "stable")
     gaps = np.diff(np.take_along_axis(own, orders, 0), axis=0)
-    balance = np.minimum(np.arange(1, len(part)), np.arange(len(part) - 1, 0, -1)) / len(part)
-    merits = (gaps * (balance >= 0.2)[:, None] + 0.1 * np.ptp(own, axis=0) * (gaps > 0)) * balance[
-        :, None
-    ]
+    before = np.arange(1, len(part))[:, None] / len(part)
+    balance = np.minimum(before, 1 - before)
+    merits = balance * (0.05 * np.ptp(own, axis=0) + whole * gaps * (balance >= 0.2))
     cut, axis = np.unravel_index(merits.argmax(), merits.shape)
     return np.split(part[orders[:, axis]], [cut + 1])
