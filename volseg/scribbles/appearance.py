@@ -32,9 +32,9 @@ class Tally(ArrayValue):
         return (int(self.bins),) * self.limits.shape[1]
 
     def cells(self, values: np.ndarray) -> np.ndarray:
-        """The flat bins (n,) of values (C, n). NaN counts as 0."""
+        """The flat bins (n,) of values (C, n). NaN counts in the lowest."""
         empty = Histogram(self.limits, np.empty((0, *self.shape)))
-        return empty.cells(np.nan_to_num(values[: len(self.shape)]))
+        return empty.cells(np.fmax(values[: len(self.shape)], np.float32(-1e30)))
 
     def counts(self, classes: int) -> np.ndarray:
         counts = np.zeros((classes, *self.shape), np.float32)

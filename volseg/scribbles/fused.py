@@ -25,9 +25,11 @@ from volseg.scribbles.weighing import Examples, Skills, held_out
 EXAMPLES = 2**15  # of each class
 VETO = 4.0  # the most that a source, or a voxel, can say against a class
 SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
+LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
 ROUNDS = 3
+EFFORTS = 1.5, 0.5  # on the network, where distance is not trusted and where it is
 # The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
-REACHES = {False: (1.5, 6.0), True: (1.0, 2.0)}
+REACHES = {False: (1.5, 6.0), True: (0.8, 1.8)}
 CONTRAST, SHARPNESS = 1.2, 1.5
 
 
@@ -41,18 +43,19 @@ class Fused:
     contrast: float
 
     @classmethod
-    def learnt(cls, study: Study, examples: Examples, seed: int) -> "Fused":
-        count = len(study.mixing.matrix)
-        colours = np.concatenate([study.sample, examples.features[::8]])[:, :count][
-            :, :MAX_CHANNELS
-        ]
+    def learnt(cls, study: Study, sample: np.ndarray, examples: Examples, seed: int) -> "Fused":
+        """`sample` is the features at the study's places."""
+        count = min(len(study.mixing.matrix), MAX_CHANNELS)
+        colours = np.concatenate([sample[:, :count], examples.features[::8, :count]])
         limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
         skills = held_out(study, examples, limits, seed)
-        levels = study.scales.feature_levels(count)
-        network = Network.trained(examples.features, examples.classes, levels, seed)
+        levels, effort = study.scales.feature_levels(study.mixing), skills.between(*EFFORTS)
+        network = Network.trained(examples.features, examples.classes, levels, seed, effort)
         # An object's colours are too few in its strokes for its size to be told from them.
         power = SHARE_POWER * (1 - skills.trust)
-        network = network.shifted(power * np.log(_class_shares(network.scores(study.sample))))
+        network = network.shifted(
+            power * np.log(_class_shares(network.scores(sample)) + LEAST_SHARE)
+        )
         return cls(
             study.mixing, study.scales, examples.tally(limits), network, skills, study.contrast
         )
@@ -100,7 +103,7 @@ class Fused:
             raise ValueError("a setting is out of range")
         mixing.check()
         tally.check(classes, len(mixing.matrix))
-        network.check(len(scales.feature_levels(len(mixing.matrix))), classes)
+        network.check(len(scales.feature_levels(mixing)), classes)
         return cls(mixing, scales, tally, network, skills, contrast)
 
 
@@ -162,12 +165,14 @@ class Scorer:
         def fuse(colours: np.ndarray, scores: np.ndarray, *near: np.ndarray) -> np.ndarray:
             total = sum(near, _vetoed(scores) * by_texture)
             total += table.take(model.tally.cells(colours), 1)
-            return np.nan_to_num(_vetoed(total) * np.float32(SHARPNESS), copy=False)
+            return _vetoed(total) * np.float32(SHARPNESS)
 
         scores = space.scores(model.network.first, model.network.second, wanted)
         layers = in_pieces(fuse, model.classes, colours, scores, *([] if near is None else [near]))
-        return self.filter.apply(layers, Surroundings(~np.isnan(colours[0]), voxel, colours))
+        inside = ~np.isnan(colours[0])
+        return self.filter.apply(layers * inside, Surroundings(inside, voxel, colours))
 
 
 def _vetoed(layers: np.ndarray) -> np.ndarray:
-    return np.maximum(layers - layers.max(0), np.float32(-VETO))
+    """NaN, for a voxel that does not count, becomes a number too."""
+    return np.fmax(layers - layers.max(0), np.float32(-VETO))

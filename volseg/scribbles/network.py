@@ -1,5 +1,6 @@
 """A small neural network from a voxel's features to its class."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,11 @@ STEPS, MAX_STEPS = 600, 4000  # for 3,000 examples, and for any number
 NOISE, NOISE_GROWTH = 0.7, 0.75  # at level 3 with 1,000 examples a class; its power of the scale
 NOISE_ROWS = 2039
 LEAST_SPREAD = 0.01  # of the image's own, which is the features' unit
+
+
+@functools.cache
+def _unit_noise(features: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((NOISE_ROWS, features), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +54,7 @@ class Network(ArrayValue):
         within = np.maximum(np.sqrt(probe.var(0).mean(0)), LEAST_SPREAD)
         scarcity = (1000 / np.exp(np.log(sizes).mean())) ** 0.5
         widths = NOISE * within / spread * 2.0 ** ((levels - 3) * NOISE_GROWTH) * scarcity
-        noise = random.standard_normal((NOISE_ROWS, width), np.float32) * widths.astype(np.float32)
+        noise = _unit_noise(width) * widths.astype(np.float32)
         weights = random.normal(0, 0.1, (width + 1 + count, LANES)).astype(np.float32)
         batches = draws.ravel()[: steps * BATCH].reshape(steps, BATCH)
         standard = (features - centre) / spread
@@ -60,8 +66,9 @@ class Network(ArrayValue):
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Log-likelihoods (K, n), up to a constant for each of the features' rows."""
-        hidden = np.maximum(features @ self.first[:-1] + self.first[-1], 0)
-        return (hidden @ self.second[:-1] + self.second[-1]).T
+        first, second = self.first.astype(np.float32), self.second.astype(np.float32)
+        hidden = np.maximum(features @ first[:-1] + first[-1], 0)
+        return second[:-1].T @ hidden.T + second[-1, :, None]
 
     def shifted(self, biases: np.ndarray) -> "Network":
         return Network(self.first, np.vstack([self.second[:-1], self.second[-1] + biases]))

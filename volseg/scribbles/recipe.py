@@ -188,7 +188,7 @@ class Scribbling:
                 learnt, study.overview_of(inputs, learnt.mixing, self.voxel, runner), *places
             )
         known = Study.of(inputs, self.voxel, self.asked.seed, runner)
-        found = study.texture_at(inputs.sources(), places[0], known.mixing, known.scales, runner)
+        found = known.texture_at(inputs, np.append(known.places, places[0]), runner)
         return self.taught(known, *places, found)
 
     def places(self) -> tuple[np.ndarray, np.ndarray]:
@@ -201,8 +201,9 @@ class Scribbling:
     def taught(
         self, known: Study, places: np.ndarray, classes: np.ndarray, features: np.ndarray
     ) -> "Scribbling":
-        """Prepared by the default method, from the features at `places()`."""
-        learnt = Fused.learnt(known, self._examples(places, classes, features), self.asked.seed)
+        """Prepared by the default method, from the features at the study's places and at ours."""
+        sample, own = np.split(features, [len(known.places)])
+        learnt = Fused.learnt(known, sample, self._examples(places, classes, own), self.asked.seed)
         return self._guided(learnt, known.overview, places, classes)
 
     def _guided(

@@ -33,19 +33,23 @@ class Study:
     mixing: Mixing
     scales: Scales
     contrast: float  # the mean change of colour between near voxels
-    sample: np.ndarray  # (n, F) the features of voxels from all over the image
+    places: np.ndarray  # flat, of a sample of voxels from all over the image
     overview: Overview | None
 
     @classmethod
     def of(cls, inputs: Inputs, voxel: Voxel, seed: int, runner: Runner) -> "Study":
-        scales, sources = Scales.of(voxel), inputs.sources()
+        scales = Scales.of(voxel)
         places, values, further = drawn(inputs, scales, seed, runner)
         mixing = Mixing.of(values)
         colours = [mixing.apply(each, np.isfinite(each).all(0)) for each in (values, further)]
         contrast = np.nanmean(np.linalg.norm(colours[0] - colours[1], axis=0))
-        sample = texture_at(sources, places, mixing, scales, runner)
         overview = overview_of(inputs, mixing, voxel, runner)
-        return cls(mixing, scales, max(float(contrast), 0.01), sample, overview)
+        return cls(mixing, scales, max(float(contrast), 0.01), places, overview)
+
+    def texture_at(self, inputs: Inputs, places: np.ndarray, runner: Runner) -> np.ndarray:
+        describe = functools.partial(_texture, self.mixing, self.scales)
+        needed = self.scales.voxel_bytes(len(self.mixing.matrix))
+        return features_at(inputs.sources(), places, describe, self.scales.halo, needed, runner)
 
 
 def overview_of(inputs: Inputs, mixing: Mixing, voxel: Voxel, runner: Runner) -> Overview | None:
@@ -70,7 +74,7 @@ def drawn(
     def pick(tile: Tile, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         at = np.flatnonzero(tile.valid)
         if share < 1:
-            at = random.choice(at, math.ceil(len(at) * share))
+            at = np.sort(random.choice(at, math.ceil(len(at) * share)))
         z, y, x = np.unravel_index(at, tile.valid.shape)
         on = np.minimum(x + CONTRAST_STEP, tile.valid.shape[2] - 1)
         on = np.where(tile.valid[z, y, on], on, x)
@@ -84,14 +88,6 @@ def drawn(
         if distinct == 1 or (values != values[:, :1]).any():
             break
     return places[:: -(-len(places) // (2 * SAMPLE_VOXELS))], values, further
-
-
-def texture_at(
-    sources: Sequence[Source], places: np.ndarray, mixing: Mixing, scales: Scales, runner: Runner
-) -> np.ndarray:
-    describe = functools.partial(_texture, mixing, scales)
-    voxel_bytes = scales.voxel_bytes(len(mixing.matrix))
-    return features_at(sources, places, describe, scales.halo, voxel_bytes, runner)
 
 
 def _texture(

@@ -14,6 +14,7 @@ from volseg.scribbles.mixing import Mixing
 SHORTEST_STEP = 0.35  # of a voxel; a scale that is finer leaves that axis alone
 SPARSE_SLICES = 0.2  # an axis whose voxels are over five times as long is not linked
 LONGEST_Z_STEP = 4  # keeps the halo of a slice, and so a preview, thin
+MAX_SHAPED = 4  # components that get slopes and curvatures
 FLAT_LEVELS, SOLID_LEVELS = 5, 4  # a fifth level would double a volume's halo
 
 
@@ -73,12 +74,11 @@ class Scales:
     def halo(self) -> Halo:
         return tuple(self.margins[0].tolist())
 
-    def feature_levels(self, channels: int) -> np.ndarray:
+    def feature_levels(self, mixing: Mixing) -> np.ndarray:
         """The level of each feature: colours, then roughness, then slopes and curvatures."""
-        levels = np.arange(len(self.steps) + 1)
-        return np.concatenate(
-            [levels.repeat(channels), levels[2:], levels[1:].repeat(4 * channels)]
-        )
+        levels, channels = np.arange(len(self.steps) + 1), len(mixing.matrix)
+        shaped = 1 if mixing.dark else min(channels, MAX_SHAPED)  # A photograph's are in its light.
+        return np.concatenate([levels.repeat(channels), levels[2:], levels[1:].repeat(4 * shaped)])
 
     def voxel_bytes(self, channels: int) -> int:
         return 4 * (len(self.steps) + 1) * (channels + 1)
@@ -94,6 +94,7 @@ class ScaleSpace:
         from volseg.scribbles.texture_kernel import MARGIN, blur, roughness
 
         self.scales, self.wanted, (*planes, width) = scales, wanted, inside.shape
+        self.count = len(scales.feature_levels(mixing))
         padded = -(-width // LANES) * LANES + 2 * MARGIN + LANES
         # Deeper levels are needed on fewer planes, and pages that are never touched cost nothing.
         shape = len(scales.steps) + 1, len(mixing.matrix) + 1, *planes, padded
@@ -113,8 +114,7 @@ class ScaleSpace:
         """The features (n, F) of points (n, 3). The first are the colours."""
         from volseg.scribbles.texture_kernel import gather
 
-        count = len(self.scales.feature_levels(len(self.colours)))
-        features = np.empty((len(points), count), np.float32)
+        features = np.empty((len(points), self.count), np.float32)
         points = np.ascontiguousarray(points, np.int64)
         gather(self.levels, self.scales.steps, self.scales.gains, points, features)
         return features

@@ -80,7 +80,9 @@ def _twist(layer: Any, z: int, y: int, x: int, one: Any, other: Any, centre: Any
 
 @helper
 def _features(levels: Any, steps: Any, gains: Any, z: int, y: int, x: int, found: Any) -> None:
-    """Fill `found` (features, lanes) for the voxels from x on."""
+    """Fill `found` (features, lanes) for the voxels from x on. Its length sets how many
+    of the channels get slopes and curvatures.
+    """
     count, channels, at = levels.shape[0], levels.shape[1] - 1, 0
     for level in range(count):
         for channel in range(channels):
@@ -89,10 +91,11 @@ def _features(levels: Any, steps: Any, gains: Any, z: int, y: int, x: int, found
     for level in range(2, count):
         store(found, (at, 0), root(load(levels, (level, channels, z, y, x))))
         at += 1
+    shaped = (len(found) - at) // (4 * (count - 1))
     for level in range(1, count):
         dz, dy, dx = steps[level - 1, 0], steps[level - 1, 1], steps[level - 1, 2]
         gz, gy, gx = gains[level - 1, 0], gains[level - 1, 1], gains[level - 1, 2]
-        for channel in range(channels):
+        for channel in range(shaped):
             layer = levels[level, channel]
             centre = load(layer, (z, y, x))
             sy, yy = _slope_and_bend(layer, z, y, x, (0, dy, 0), centre)

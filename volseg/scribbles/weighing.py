@@ -10,15 +10,14 @@ from volseg.scribbles.appearance import Tally
 from volseg.scribbles.network import Network
 from volseg.scribbles.study import Study
 
-WHOLE=True
 FOLDS, FOLD_EFFORT = 4, 0.2
 TESTED = 2**13  # voxels, which are plenty to tell the sources apart
 # By how much distance's skill may trail texture's and still be trusted. Held-out strokes cannot show
 # that the unpainted rest of a photograph holds things that only look like a class.
-PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, -0.05, 0.04
+PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, 0.1, 0.04
 LEAST_SKILL = 0.05
 # Of sources that are equally skilled, where distance is not trusted and where it is.
-WEIGHTS = {"appearance": (0.25, 1.9), "texture": (1.0, 1.0), "distance": (0.3, 8.0)}
+WEIGHTS = {"appearance": (0.25, 1.9), "texture": (1.0, 1.0), "distance": (0.8, 8.0)}
 
 
 @dataclass(frozen=True)
@@ -68,9 +67,9 @@ def held_out(study: Study, examples: Examples, limits: np.ndarray, seed: int) ->
     examples = examples[np.concatenate(thinned)]
     photograph = bool(study.mixing.dark and overview and overview.shape[0] == 1)
     spacing = [1 / (part or 1e-3) for part in study.scales.aspect]
-    fold = folds(examples.points * spacing, examples.classes, whole=not photograph and WHOLE)
+    fold = folds(examples.points * spacing, examples.classes, whole=not photograph)
     splits = [(examples[fold != n], fold == n) for n in range(FOLDS) if (fold == n).any()]
-    levels = study.scales.feature_levels(len(study.mixing.matrix))
+    levels = study.scales.feature_levels(study.mixing)
     guesses, tables = np.zeros((3, len(fold)), np.intp), []
     for index, (seen, unseen) in enumerate(splits, 1):
         tally, features = seen.tally(limits), examples.features[unseen]
@@ -111,7 +110,9 @@ def folds(places: np.ndarray, classes: np.ndarray, whole: bool) -> np.ndarray:
     for label in np.unique(classes):
         parts = [np.flatnonzero(classes == label)]
         while len(parts) < FOLDS and len(largest := max(parts, key=len)) > 1:
-            parts = [part for part in parts if part is not largest] + _halves(places, largest, whole)
+            parts = [part for part in parts if part is not largest] + _halves(
+                places, largest, whole
+            )
         for index, part in enumerate(parts if len(parts) > 1 else ()):
             fold[part] = index
     return fold
