@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from volseg.filters.windows import Box as Box
     from volseg.filters.windows import Gaussian as Gaussian
     from volseg.model import Model as Model
+    from volseg.notebook import paint as paint
     from volseg.scribbles.model import ScribbleModel as ScribbleModel
 
 # Importing xarray and Dask takes a second, which the command line need not spend.
@@ -51,6 +52,7 @@ _LAZY = {
     "filters.path": "Path",
     "filters.windows": "Ball Box Gaussian",
     "model": "Model",
+    "notebook": "paint",
     "scribbles.model": "ScribbleModel",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}

@@ -7,7 +7,7 @@ import numpy as np
 from volseg.models.histogram import MAX_CHANNELS, Histogram
 from volseg.models.value import ArrayValue
 
-BINS = {1: 128, 2: 64, 3: 32}  # by the number of channels
+BINS = {1: 128, 2: 64, 3: 24}  # by the number of channels
 BLUR = 0.7 / 32  # of a channel's range
 FLOOR = 0.1  # the share of a class that is spread over all bins
 

@@ -14,7 +14,7 @@ from volseg.scribbles.overview import Overview
 
 # Of a unit of length, a unit through another class, a change of share, and a usual jump in colour.
 COSTS = 0.2, 20.0, 150.0, 2.0
-PASSES = 6  # A path may turn back on itself about this often.
+PASSES = 8  # A path may turn back on itself about this often.
 UNREACHED, NEAR = 1e6, 2.0
 SURENESS, RELEARNT = 4, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
 

@@ -17,15 +17,19 @@ from volseg.blocks.source import Source
 from volseg.errors import InputError, warn
 from volseg.grid import Grid
 from volseg.io import masks
-from volseg.io.formats import local_path
+from volseg.io.destination import Storage, refuse_inputs
+from volseg.io.formats import Location, local_path
 from volseg.io.inputs import Inputs, open_companion
 from volseg.io.reader import reading
 from volseg.io.scratch import Scratch, stage
 from volseg.io.selection import Selection
+from volseg.io.shards import write_text
 from volseg.io.volume import Volume
+from volseg.saving import Copy, Saving
 from volseg.scribbles import paints
 from volseg.scribbles.placing import placement_of
 from volseg.scribbles.strokes import MAX_LABEL, Strokes, runs
+from volseg.segmentation import label_grid, label_outputs
 
 FORMAT = "volseg-strokes"
 MAX_CLASSES, MAX_RUNS, MAX_JSON_BYTES = 255, 2**21, 2**27
@@ -168,10 +172,27 @@ def describe_classes(labels: Sequence[int], names: dict[int, str]) -> dict[str, 
     return {"classes": list(labels), "names": [names.get(label, "") for label in labels]}
 
 
-def to_json(strokes: Strokes, grid: Grid) -> str:
+def write_strokes(
+    strokes: Strokes, inputs: Inputs, location: Location, overwrite: bool, runner: Runner
+) -> None:
+    """To a .json file of boxes, whose size does not grow with the image, or to a label image."""
+    grid, path = label_grid(inputs.grid), local_path(location)
+    if path.suffix.lower() != ".json":
+        classes = describe_classes(strokes.labels, strokes.names)
+        outputs = label_outputs(strokes.labels or (1,), ("label",))
+        recipe = Copy(Inputs((Volume(strokes, grid, "the strokes"),)), grid, outputs, classes)
+        Saving.to(
+            location, recipe, runner, Storage(), overwrite=overwrite, also_read=inputs.paths
+        ).run()
+        return
+    refuse_inputs(path, str(location), inputs.paths)
+    if path.exists():
+        _from_json(path, str(location))  # Only strokes are ever replaced.
+        if not overwrite:
+            raise InputError(f"{location} already exists. Replace it, or choose another name.")
     fields = {"format": FORMAT, "version": 1, "grid": grid.to_dict()}
     classes = describe_classes(sorted({*strokes.labels, *strokes.names}), strokes.names)
-    return json.dumps({**fields, **classes, "boxes": strokes.boxes.tolist()}) + "\n"
+    write_text(path, json.dumps({**fields, **classes, "boxes": strokes.boxes.tolist()}) + "\n")
 
 
 def _from_json(path: Path, name: str) -> Volume:

@@ -7,8 +7,8 @@ import numpy as np
 from volseg.models.value import ArrayValue
 
 MAX_COMPONENTS = 8
-EVENING = 0.5  # 0 would keep each component's spread, and 1 would make them all equal
-DARK = 80.0  # added to 8-bit colours before their logarithm, to keep noise in shadows down
+EVENING = 0.25  # 0 would keep each component's spread, and 1 would make them all equal
+DARK = 128.0  # added to 8-bit colours before their logarithm, to keep noise in shadows down
 OUTLYING = 1e-3  # the share of values, at each end, that sets no scale
 FAR = 1e3  # spreads, past which a hot pixel is no different
 
@@ -29,6 +29,8 @@ class Mixing(ArrayValue):
         kept = values.clip(*np.quantile(values, [OUTLYING, 1 - OUTLYING], 1)[..., None])
         values = np.where(np.ptp(kept, 1)[:, None] > 0, kept, values)
         centre, spread = values.mean(1), values.std(1)
+        if dark:  # Red, green and blue have one unit.
+            spread[:] = spread.max()
         spread[np.ptp(values, 1) == 0] = np.inf
         standard = (values - centre[:, None]) / spread[:, None]
         variances, axes = np.linalg.eigh(standard @ standard.T / values.shape[1])

@@ -34,6 +34,7 @@ class Study:
     scales: Scales
     contrast: float  # the mean change of colour between near voxels
     places: np.ndarray  # flat, of a sample of voxels from all over the image
+    values: np.ndarray  # (C, n) of such a sample
     overview: Overview | None
 
     @classmethod
@@ -44,7 +45,7 @@ class Study:
         colours = [mixing.apply(each, np.isfinite(each).all(0)) for each in (values, further)]
         contrast = np.nanmean(np.linalg.norm(colours[0] - colours[1], axis=0))
         overview = overview_of(inputs, mixing, voxel, runner)
-        return cls(mixing, scales, max(float(contrast), 0.01), places, overview)
+        return cls(mixing, scales, max(float(contrast), 0.01), places, values, overview)
 
     def texture_at(self, inputs: Inputs, places: np.ndarray, runner: Runner) -> np.ndarray:
         describe = functools.partial(_texture, self.mixing, self.scales)

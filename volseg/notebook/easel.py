@@ -1,0 +1,159 @@
+"""The strokes so far on one image, what they teach, and its result in the part that is in view."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from volseg.blocks import regions
+from volseg.blocks.regions import Region
+from volseg.blocks.runner import Runner, Threads
+from volseg.blocks.sample import valid_voxels
+from volseg.errors import InputError
+from volseg.io.inputs import Inputs
+from volseg.scribbles import fused
+from volseg.scribbles.files import Scribbles
+from volseg.scribbles.recipe import Labelling, Scribbling, Settings
+from volseg.scribbles.strokes import Strokes
+from volseg.scribbles.study import Study
+from volseg.scribbles.texture import ScaleSpace
+from volseg.segmentation import voxel_of
+
+UNDO_STEPS = 200
+MAX_STROKE_AREA = 2**26  # of its bounding box
+PREVIEW_EDGES, PREVIEW_BYTES = (512, 1024), 2**29
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The scale space round a part of one slice."""
+
+    region: Region
+    read: Region
+    space: ScaleSpace
+
+
+class Easel:
+    """Keeps what a further stroke leaves as it is, so that the stroke shows its effect at once."""
+
+    def __init__(
+        self, inputs: Inputs, strokes: Strokes, slices: bool, settings: Settings, runner: Runner
+    ) -> None:
+        self.inputs, self.strokes, self.slices, self.settings = inputs, strokes, slices, settings
+        self.voxel, self.shape = voxel_of(inputs.grid, slices), inputs.grid.shape
+        self.study = study = Study.of(inputs, self.voxel, settings.seed, runner)
+        self._halo = (0, *fused.widest_halo(study.scales, self.voxel))
+        self._places = np.unique(study.places)
+        self._features = study.texture_at(inputs, self._places, runner)
+        self._history: list[Strokes] = []
+        self._window: _Window | None = None
+        self._taught: tuple[Strokes, Scribbling] | None = None
+
+    def stroke(
+        self, plane: Sequence[int], points: Sequence[Sequence[float]], radius: float, label: int
+    ) -> None:
+        """Paint a line through points (y, x) of the plane (t, z), or erase it with the label 0."""
+        line, reach = np.array(points, float).reshape(-1, 2), math.ceil(radius) + 1
+        low = np.maximum(np.floor(line.min(0)).astype(int) - reach, 0)
+        high = np.minimum(np.ceil(line.max(0)).astype(int) + reach + 1, self.shape[2:])
+        if (high <= low).any():
+            return
+        if (high - low).prod() > MAX_STROKE_AREA:
+            raise InputError("That stroke spans too many voxels. Zoom in, and paint it again.")
+        brush = Image.new("1", (high - low)[::-1].tolist())
+        draw, path = ImageDraw.Draw(brush), [(x, y) for y, x in np.rint(line - low).tolist()]
+        draw.line(path, 1, max(round(2 * radius), 1))
+        for point in path if radius > 0.5 else ():
+            draw.circle(point, radius - 0.5, 1)
+        draw.point(path, 1)
+        box = (*(slice(at, at + 1) for at in plane), *map(slice, low.tolist(), high.tolist()))
+        block = np.where(np.asarray(brush), np.uint16(label), self.strokes.read(box)[0])
+        self._history = [*self._history[1 - UNDO_STEPS :], self.strokes]
+        self.strokes = self.strokes.replaced(box, block)
+
+    def undo(self) -> None:
+        if self._history:
+            self.strokes = self._history.pop()
+
+    def taught(self) -> Scribbling:
+        """The prepared recipe of the strokes so far, which is what a fit of them would give."""
+        if self._taught is None or self._taught[0] is not self.strokes:
+            scribbles = Scribbles(self.strokes, "the painting")
+            recipe = Scribbling(self.inputs, scribbles, None, self.settings, slices=self.slices)
+            places, classes = recipe.places()
+            features = self._features_at(np.append(self.study.places, places))
+            self._taught = self.strokes, recipe.taught(self.study, places, classes, features)
+        return self._taught[1]
+
+    def _features_at(self, places: np.ndarray) -> np.ndarray:
+        rows = self._places.searchsorted(places).clip(0, len(self._places) - 1)
+        new = np.unique(places[self._places[rows] != places])
+        if len(new):
+            features = np.empty((len(new), self._features.shape[1]), np.float32)
+            points, near = np.stack(np.unravel_index(new, self.shape), 1), np.zeros(len(new), bool)
+            if window := self._window:
+                offsets = points - regions.corner(window.region)
+                near = ((offsets >= 0) & (offsets < regions.extent(window.region))).all(1)
+                features[near] = window.space.at(
+                    (points[near] - regions.corner(window.read))[:, 1:]
+                )
+            if not near.all():
+                here = Threads(None, None, False)
+                features[~near] = self.study.texture_at(self.inputs, new[~near], here)
+            before = self._places.searchsorted(new)
+            self._features = np.insert(self._features, before, features, 0)
+            self._places = np.insert(self._places, before, new)
+        return self._features.take(self._places.searchsorted(places), 0)
+
+    @property
+    def preview_edge(self) -> int:
+        planes = min(2 * self._halo[1] + 1, self.shape[1])
+        column = planes * self.study.scales.voxel_bytes(len(self.study.mixing.matrix))
+        return int(np.clip(math.isqrt(PREVIEW_BYTES // column), *PREVIEW_EDGES))
+
+    def look_at(self, region: Region) -> Region:
+        """Get ready to preview a part of one slice. Returns it, or its middle if it is large."""
+        spare = [max(length - self.preview_edge, 0) for length in regions.extent(region)]
+        region = tuple(
+            slice(part.start + cut // 2, part.stop - cut + cut // 2)
+            for part, cut in zip(region, spare, strict=True)
+        )
+        if self._window is None or self._window.region != region:
+            self._window, scales = None, self.study.scales
+            read = regions.widen(region, self._halo, self.shape)
+            wanted = regions.widen(region, np.subtract(self._halo, (0, *scales.halo)), self.shape)
+            blocks = [source.read(read)[:, 0] for source in self.inputs.sources()]
+            inner = regions.within(wanted, read)[1:]
+            space = ScaleSpace(blocks[0], valid_voxels(blocks), self.study.mixing, scales, inner)
+            self._window = _Window(region, read, space)
+        return region
+
+    def preview(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels and confidence (y, x) of what was last looked at, as a full run gives them."""
+        recipe, window = self.taught(), self._window
+        assert window is not None and isinstance(recipe.scorer, fused.Scorer)
+        wide = regions.widen(window.region, (0, *recipe.scorer.filter.halo(self.voxel)), self.shape)
+        near = recipe.near.read(wide)[:, 0] if recipe.near else None
+        inner = regions.within(wide, window.read)[1:]
+        layers = recipe.scorer.layers(window.space, inner, self.voxel, near)
+        inside = ~np.isnan(window.space.colours[0][regions.within(window.region, window.read)[1:]])
+        labelling = Labelling(recipe.scorer, self.voxel, recipe.labels, ("label", "confidence"), 0)
+        kept = layers[:, *regions.within(window.region, wide)[1:]]
+        results = labelling.decided(kept, inside, self.strokes.read(window.region)[0, 0])
+        return results["label"][0, 0], results["confidence"][0, 0]
+
+    def recipe(self, inputs: Inputs, names: dict[int, str], outputs: Sequence[str]) -> Scribbling:
+        """For a full run on the user's own files, with the classes' names as they are now."""
+        recipe = self.taught()
+        assert recipe.model is not None
+        named = tuple(names.get(label, "") for label in recipe.labels)
+        return dataclasses.replace(
+            recipe,
+            inputs=inputs,
+            scribbles=Scribbles(Strokes(self.shape, self.strokes.boxes, names)),
+            model=dataclasses.replace(recipe.model, names=named),
+            names=tuple(outputs),
+        )
