@@ -13,11 +13,11 @@ from volseg.cli.tables import aligned, describe_spacing
 from volseg.errors import InputError
 from volseg.grid import pick
 from volseg.io.destination import existing_folder, record_at, refuse_inputs
+from volseg.io.destination import write_text as write_text
 from volseg.io.folder import FolderWriter
 from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
 from volseg.io.reader import reading
-from volseg.io.shards import commit
 from volseg.model import FORMAT, Model
 from volseg.report.page import GENERATOR
 from volseg.saving import Recipe, Saving
@@ -161,11 +161,3 @@ def check_text_path(name: str, kind: str, taken: Sequence[Path], overwrite: bool
 def beginning(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(1000)
-
-
-def write_text(name: str | Path, text: str) -> None:
-    path = local_path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    draft.write_text(text, "utf-8", "replace", newline="")
-    commit(draft, path)

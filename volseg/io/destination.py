@@ -26,6 +26,7 @@ from volseg.io.formats import (
 )
 from volseg.io.locks import try_lock
 from volseg.io.record import check_version
+from volseg.io.shards import commit
 
 WRITTEN = (".zarr", ".nii", ".nii.gz", ".tif", ".tiff", ".png")
 MANIFEST = "volseg.json"  # the record of an output that is a folder
@@ -280,3 +281,11 @@ def refuse_inputs(path: Path, name: str, inputs: Sequence[Path]) -> None:
                 f"The output {name} {relation} the input {source}, and inputs are never changed. "
                 "Choose another output path."
             )
+
+
+def write_text(name: str | Path, text: str) -> None:
+    path = local_path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft.write_text(text, "utf-8", "replace", newline="")
+    commit(draft, path)

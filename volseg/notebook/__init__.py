@@ -40,6 +40,6 @@ def paint(image: Any, scribbles: Any = None, **options: Any) -> "Painter":
         from volseg.notebook.painter import Painter
     except ModuleNotFoundError as error:
         raise InputError(
-            f"Painting needs {error.name}. Install volseg's notebook extra, or: pip install anywidget"
+            f"Painting needs {error.name}. Install volseg with its notebook extra."
         ) from error
     return Painter(image, scribbles, **options)

@@ -96,7 +96,7 @@ class Easel:
             points, near = np.stack(np.unravel_index(new, self.shape), 1), np.zeros(len(new), bool)
             if window := self._window:
                 offsets = points - regions.corner(window.region)
-                near = ((offsets >= 0) & (offsets < regions.extent(window.region))).all(1)
+                near[:] = ((offsets >= 0) & (offsets < regions.extent(window.region))).all(1)
                 features[near] = window.space.at(
                     (points[near] - regions.corner(window.read))[:, 1:]
                 )
@@ -124,7 +124,9 @@ class Easel:
         if self._window is None or self._window.region != region:
             self._window, scales = None, self.study.scales
             read = regions.widen(region, self._halo, self.shape)
-            wanted = regions.widen(region, np.subtract(self._halo, (0, *scales.halo)), self.shape)
+            wanted = regions.widen(
+                region, np.subtract(self._halo, (0, *scales.halo)).tolist(), self.shape
+            )
             blocks = [source.read(read)[:, 0] for source in self.inputs.sources()]
             inner = regions.within(wanted, read)[1:]
             space = ScaleSpace(blocks[0], valid_voxels(blocks), self.study.mixing, scales, inner)

@@ -39,7 +39,7 @@ class Painter(anywidget.AnyWidget):
 
     _esm, _css = HERE / "painter.js", HERE / "painter.css"
     scene = traitlets.Dict().tag(sync=True)  # what the page must know of the image
-    classes = traitlets.List().tag(sync=True)  # of dicts: label, name and colour
+    classes: Any = traitlets.List().tag(sync=True)  # of dicts: label, name and colour
     status = traitlets.Unicode().tag(sync=True)  # of the overlay
     notice = traitlets.Unicode().tag(sync=True)  # of saving and running
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.jit import kernel, load, maximum, minimum, store
+from volseg.jit import absolute, kernel, load, minimum, store
 
 
 @kernel
@@ -42,7 +42,7 @@ def relax(
                     foreign = 1 - (own + theirs) * 0.5
                     foreign = foreign * foreign
                     cost = foreign * foreign * (lengths[link] * costs[1])
-                    cost = cost + maximum(own - theirs, theirs - own) * costs[2]
+                    cost = cost + absolute(own - theirs) * costs[2]
                     cost = cost + (lengths[link] * costs[0] + jump * costs[3])
                     best = minimum(load(distances, (other, 0)) + cost, best)
             store(distances, (cell, 0), best)

@@ -17,13 +17,12 @@ from volseg.blocks.source import Source
 from volseg.errors import InputError, warn
 from volseg.grid import Grid
 from volseg.io import masks
-from volseg.io.destination import Storage, refuse_inputs
+from volseg.io.destination import Storage, refuse_inputs, write_text
 from volseg.io.formats import Location, local_path
 from volseg.io.inputs import Inputs, open_companion
 from volseg.io.reader import reading
 from volseg.io.scratch import Scratch, stage
 from volseg.io.selection import Selection
-from volseg.io.shards import write_text
 from volseg.io.volume import Volume
 from volseg.saving import Copy, Saving
 from volseg.scribbles import paints
@@ -78,7 +77,7 @@ def read_scribbles(
     placement = placement_of(volume, inputs)
     own = volume.source
     if not isinstance(own, Strokes):
-        with Scratch(selection.scratch and local_path(selection.scratch)) as scratch:
+        with Scratch(local_path(selection.scratch) if selection.scratch else None) as scratch:
             own = _scan(stage(volume, runner, scratch), runner)
     placed = own.placed(placement, inputs.grid.shape)
     if len(own.boxes) and not len(placed.boxes):

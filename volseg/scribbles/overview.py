@@ -113,5 +113,5 @@ def _thin(
         first = (step - 1) // 2
         place.append(slice(*(-((first - end) // step) for end in (part.start, part.stop))))
         picks.append(slice(place[-1].start * step + first - part.start, None, step))
-    blocks = [source.read(piece)[:, 0, *picks] for source in sources]
+    blocks = [source.read(piece)[:, 0][:, *picks] for source in sources]
     return tuple(place), mixing.apply(blocks[0], valid_voxels(blocks))

@@ -1,13 +1,11 @@
 """Which class each colour of a painted layer stands for."""
 
-import itertools
-
 import numpy as np
 
 from volseg.errors import InputError
 
 SAME_PAINT = 40  # levels of red, green and blue within which two colours are one
-RARE = 0.2  # a colour between two others is their overlap, if it is rarer than this part of each
+RARE = 0.3  # a mix of other colours is where they meet, if it is rarer than this part of each
 MAX_PAINTS = 32
 WHITE = 0xFFFFFF
 
@@ -31,41 +29,39 @@ def classes_of(
     found, index = np.unique(colours, return_inverse=True)
     counts = np.bincount(index, sizes * shown, len(found))
     parts = np.stack([found >> 16, found >> 8 & 255, found & 255], 1).astype(float)
+    totals: dict[int, float] = {}  # of the paper, if there is one, and of each paint
     if counts.sum() == voxels:  # Nothing is transparent.
-        paper = counts.argmax()
+        paper = int(counts.argmax())
         if found[paper] == 0 and (parts == parts[:, :1]).all():
             return colours & 255, {}  # a label image that was saved as RGB
         if found[paper] not in (0, WHITE) or counts[paper] < voxels / 4:
             raise _not_strokes(name)
         counts[np.abs(parts - parts[paper]).max(1) <= SAME_PAINT] = 0
-        ends = [paper]
-    else:
-        ends = []
-    backgrounds, owner = len(ends), np.full(len(found), -1)
-    totals = dict.fromkeys(ends, float(voxels))
+        totals[paper] = voxels
+    backgrounds, owner = len(totals), np.full(len(found), -1)
     while counts.any():
-        top = counts.argmax()
+        top = int(counts.argmax())
         near = (np.abs(parts - parts[top]).max(1) <= SAME_PAINT) & (counts > 0)
         total = counts[near].sum()
         counts[near] = 0
-        if not any(
-            total < RARE * min(totals[a], totals[b]) * (1 + 4 * (a in ends[:backgrounds]))
-            and _between(parts[top], parts[a], parts[b])
-            for a, b in itertools.combinations(ends, 2)
-        ):
+        commoner = [at for at, other in totals.items() if total < RARE * other]
+        if not _mixed(parts[top], parts[commoner]):
             owner[near], totals[top] = top, total
-            ends.append(top)
-        if len(ends) > MAX_PAINTS + backgrounds:
+        if len(totals) > MAX_PAINTS + backgrounds:
             raise _not_strokes(name)
-    paints = sorted(ends[backgrounds:])
+    paints = sorted(list(totals)[backgrounds:])
     labels = np.where(owner < 0, 0, np.searchsorted(paints, owner) + 1)
     return labels[index] * shown, {n: f"#{found[at]:06x}" for n, at in enumerate(paints, 1)}
 
 
-def _between(colour: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
-    span = other - one
-    along = np.clip((colour - one) @ span / (span @ span), 0, 1)
-    return bool(np.abs(one + along * span - colour).max() <= SAME_PAINT / 2)
+def _mixed(colour: np.ndarray, others: np.ndarray) -> bool:
+    """Whether some shares of other colours, which sum to one, come close to a colour."""
+    from scipy.optimize import nnls
+
+    if len(others) < 2:
+        return False
+    system = np.vstack([others.T, np.full(len(others), 1e4)])
+    return bool(nnls(system, np.append(colour, 1e4))[1] <= SAME_PAINT / 4)
 
 
 def _not_strokes(name: str) -> InputError:

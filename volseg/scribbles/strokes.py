@@ -43,7 +43,7 @@ class Strokes(Source):
         boxes = np.column_stack([low, high, values])[(high > low).all(1)]
         return Strokes(self.shape, boxes, self.names)
 
-    def _meets(self, region: Region) -> np.ndarray:
+    def _meets(self, region: Region) -> Any:
         stops = [part.stop for part in region]
         return ((self.low < stops) & (self.high > regions.corner(region))).all(1)
 

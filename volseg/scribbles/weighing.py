@@ -12,8 +12,8 @@ from volseg.scribbles.study import Study
 
 FOLDS, FOLD_EFFORT = 4, 0.2
 TESTED = 2**13  # voxels, which are plenty to tell the sources apart
-# By how much distance's skill may trail texture's and still be trusted. Held-out strokes cannot show
-# that the unpainted rest of a photograph holds things that only look like a class.
+# By how much distance's skill may trail texture's and still be trusted. Held-out strokes cannot
+# show that the unpainted rest of a photograph holds things that only look like a class.
 PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, 0.1, 0.04
 LEAST_SKILL = 0.05
 # Of sources that are equally skilled, where distance is not trusted and where it is.
