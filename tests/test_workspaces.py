@@ -1,10 +1,11 @@
-"""Denoising and stereo need no more memory than their jobs tell the plan."""
+"""Denoising, stereo and scribbles need no more memory than their jobs tell the plan."""
 
 import math
 import tracemalloc
 
 import numpy as np
 import pytest
+from painting import grains
 
 import volseg
 from volseg.blocks import regions
@@ -22,6 +23,14 @@ def matched(shape, highest, **options):
     return volseg.stereo(*views, highest, axes="yxc", **options).disparity
 
 
+def scribbled(shape, channels, **options):
+    image, _, strokes = grains(shape)
+    layers = np.stack([np.roll(image, shift, -1) for shift in range(channels)])
+    return volseg.segment(
+        layers, scribbles=strokes, axes="c" + "zyx"[-len(shape) :], **options
+    ).label
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -31,6 +40,9 @@ def matched(shape, highest, **options):
         lambda: matched((300, 1100, 3), 40),
         lambda: matched((200, 300, 1), 200),
         lambda: matched((60, 200, 1), 40, method="paper"),
+        lambda: scribbled((40, 90, 200), 1),
+        lambda: scribbled((500, 600), 3),
+        lambda: scribbled((30, 70, 100), 3, method="msl"),
     ],
 )
 def test_a_block_stays_within_its_workspace(make):

@@ -20,8 +20,11 @@ def test_distance_tells_an_object_from_its_twin():
     image, truth, strokes = twins()
     model = volseg.fit(image, scribbles=strokes)
     assert model.weights["distance"] > 0.6
+    found, alone = labels_of(image, strokes), volseg.segment(image, model).label.values
+    assert (found == truth)[:, :80].mean() > 0.995
+    assert (found[:, 80:] == 2).sum() < (alone[:, 80:] == 2).sum() / 3
+    strokes[47, 110:130] = 1
     assert (labels_of(image, strokes) == truth).mean() > 0.995
-    assert volseg.segment(image, model).label.values[48, [40, 120]].tolist() == [2, 2]
 
 
 def test_distance_counts_for_little_where_phases_are_spread_out():
@@ -172,6 +175,9 @@ def test_msl_is_the_papers_method():
     found = volseg.segment(image, model, outputs="probability").probability.values
     assert np.abs(np.log(found[1] / found[0]) - solved).mean() < 0.05 < 1 < np.abs(solved).mean()
     assert sum(model.weights.values()) == pytest.approx(1)
+    assert list(model.with_confidences({"colour": 2}).weights.values()) == [1, 0, 0, 0]
+    with pytest.raises(InputError, match="tensor yy"):
+        model.with_confidences({"color": 1})
 
 
 @pytest.mark.parametrize("method", ["auto", "msl"])

@@ -1,7 +1,9 @@
 """What strokes have taught, as a value that can be saved and applied to other images."""
 
 import json
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from volseg.errors import InputError
@@ -46,6 +48,16 @@ class ScribbleModel:
             return dict(zip(self.learnt.sources.names, self.learnt.confidences, strict=True))
         weights = self.learnt.skills.weights
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+
+    def with_confidences(self, confidences: Mapping[str, float]) -> "ScribbleModel":
+        """For msl: with other `weights`, which are 0 where not given. ``{"colour": 1}`` is one."""
+        if not isinstance(self.learnt, Paper):
+            raise InputError("Only a model of the method msl has confidences to set.")
+        given = [float(confidences.get(name, 0)) for name in self.weights]
+        if set(confidences) - set(self.weights) or min(given) < 0 or not 0 < sum(given) < math.inf:
+            raise InputError(f"Confidences are numbers from 0, for {', '.join(self.weights)}.")
+        learnt = replace(self.learnt, confidences=tuple(each / sum(given) for each in given))
+        return replace(self, learnt=learnt)
 
     def __repr__(self) -> str:
         weights = ", ".join(f"{name} {share:.0%}" for name, share in self.weights.items())
