@@ -94,7 +94,7 @@ def test_a_wide_view_reads_a_coarser_level_and_shows_thin_strokes(tmp_path):
             label=label,
         )
     pictures = tell(painter, "look", **view)
-    means = image.reshape(375, 4, 375, 4).mean((1, 3))
+    means = image.reshape(750, 2, 750, 2).mean((1, 3))[1::2, 1::2]
     assert np.corrcoef(pictures["image"].ravel(), means.ravel())[0, 1] > 0.99
     assert pictures["strokes"][:, 100].nonzero()[0].tolist() == [25, 50]
     assert tell(painter, "overlay", **view)["labels"].shape == (1024, 1024)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region
@@ -23,6 +22,7 @@ from volseg.scribbles.texture import ScaleSpace
 from volseg.segmentation import voxel_of
 
 UNDO_STEPS = 200
+THINNEST = 0.71  # the radius that covers a voxel wherever the brush is
 MAX_STROKE_AREA = 2**26  # of its bounding box
 PREVIEW_EDGES, PREVIEW_BYTES = (512, 1024), 2**29
 
@@ -63,14 +63,11 @@ class Easel:
             return
         if (high - low).prod() > MAX_STROKE_AREA:
             raise InputError("That stroke spans too many voxels. Zoom in, and paint it again.")
-        brush = Image.new("1", (high - low)[::-1].tolist())
-        draw, path = ImageDraw.Draw(brush), [(x, y) for y, x in np.rint(line - low).tolist()]
-        draw.line(path, 1, max(round(2 * radius), 1))
-        for point in path if radius > 0.5 else ():
-            draw.circle(point, radius - 0.5, 1)
-        draw.point(path, 1)
+        brush = np.zeros(high - low, bool)
+        for start, end in zip(line - low, [*line[1:] - low, line[-1] - low], strict=True):
+            _cover(brush, start, end, max(radius, THINNEST))
         box = (*(slice(at, at + 1) for at in plane), *map(slice, low.tolist(), high.tolist()))
-        block = np.where(np.asarray(brush), np.uint16(label), self.strokes.read(box)[0])
+        block = np.where(brush, np.uint16(label), self.strokes.read(box)[0])
         self._history = [*self._history[1 - UNDO_STEPS :], self.strokes]
         self.strokes = self.strokes.replaced(box, block)
 
@@ -140,7 +137,7 @@ class Easel:
         wide = regions.widen(window.region, (0, *recipe.scorer.filter.halo(self.voxel)), self.shape)
         near = recipe.near.read(wide)[:, 0] if recipe.near else None
         inner = regions.within(wide, window.read)[1:]
-        layers = recipe.scorer.layers(window.space, inner, self.voxel, near)
+        layers = recipe.scorer.smoothed(*recipe.scorer.fused(window.space, inner, near), self.voxel)
         inside = ~np.isnan(window.space.colours[0][regions.within(window.region, window.read)[1:]])
         labelling = Labelling(recipe.scorer, self.voxel, recipe.labels, ("label", "confidence"), 0)
         kept = layers[:, *regions.within(window.region, wide)[1:]]
@@ -159,3 +156,15 @@ class Easel:
             model=dataclasses.replace(recipe.model, names=named),
             names=tuple(outputs),
         )
+
+
+def _cover(brush: np.ndarray, start: np.ndarray, end: np.ndarray, radius: float) -> None:
+    """Set the pixels that are within a radius of a segment."""
+    ends = np.array([np.minimum(start, end) - radius, np.maximum(start, end) + radius + 1])
+    box = tuple(map(slice, *ends.clip(0, brush.shape).astype(int).tolist()))
+    (down, across), (y, x) = (
+        end - start,
+        (at - by for at, by in zip(np.ogrid[box], start, strict=True)),
+    )
+    along = ((y * down + x * across) / (down**2 + across**2 or 1)).clip(0, 1)
+    brush[box] |= np.hypot(y - along * down, x - along * across) <= radius

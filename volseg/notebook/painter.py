@@ -174,6 +174,8 @@ class Painter(anywidget.AnyWidget):
     def _handle(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
         """Every message gets a last reply, which the page waits for before it sends another."""
         action = message["action"]
+        if action == "stroke" and (self._run is None or self._run.done()):
+            self.notice = ""
         with self._telling("notice"):
             if action == "stroke":
                 self._easel.stroke(
@@ -204,10 +206,10 @@ class Painter(anywidget.AnyWidget):
         stride = max(int(view["scale"]), 1)
         colours = {each["label"]: each["colour"] for each in self.classes}
         if action == "look":
-            self._send(region, stride, image=self._viewer.picture(region, stride))
+            self._deliver(region, stride, image=self._viewer.picture(region, stride))
         if action != "overlay":
             painted = views.strokes_in(self._easel.strokes, region, stride)
-            self._send(region, stride, strokes=views.label_picture(painted, colours))
+            self._deliver(region, stride, strokes=views.label_picture(painted, colours))
         if action == "look":
             return
         try:
@@ -216,9 +218,9 @@ class Painter(anywidget.AnyWidget):
                 raise InputError("Paint at least two classes.")
             labels, confidence = self._easel.preview()
         except InputError:
-            self._send(region, 1, labels=b"", doubt=b"")
+            self._deliver(region, 1, labels=b"", doubt=b"")
             raise
-        self._send(
+        self._deliver(
             shown,
             1,
             labels=views.label_picture(labels, colours),
@@ -229,7 +231,7 @@ class Painter(anywidget.AnyWidget):
             shown != region
         )
 
-    def _send(self, region: Region, stride: int, **pictures: bytes) -> None:
+    def _deliver(self, region: Region, stride: int, **pictures: bytes) -> None:
         corner = [part.start for part in region]
         self.send(
             {"layers": list(pictures), "corner": corner, "stride": stride}, [*pictures.values()]

@@ -1,6 +1,7 @@
 """The default method: appearance, texture and distance, weighed, added and smoothed."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from volseg.scribbles.mixing import Mixing
 from volseg.scribbles.network import Network
 from volseg.scribbles.overview import Overview
 from volseg.scribbles.study import Study
-from volseg.scribbles.texture import Scales, ScaleSpace
+from volseg.scribbles.texture import ROW_PADDING, Scales, ScaleSpace
 from volseg.scribbles.weighing import Examples, Skills, held_out
 
 EXAMPLES = 2**15  # of each class
@@ -126,9 +127,13 @@ def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
     return tuple(np.add(scales.halo, filtered).tolist())
 
 
-def layer_bytes(scales: Scales, classes: int, components: int) -> int:
-    """For each voxel of a block. In a volume, at least half of them are only texture's halo."""
-    return 4 * (6 * classes + 4 * components + 3) // (1 + scales.solid)
+def voxel_bytes(scales: Scales, classes: int, components: int, shape: Shape) -> int:
+    """For each voxel of a block, while its texture is scored or while its layers are smoothed."""
+    # Layers leave out texture's halo, which is much of even the largest block of a large volume.
+    share = 0.65 if scales.solid and min(shape[1:3]) > 256 else 1.0
+    levels = scales.voxel_bytes(components) * (1 + ROW_PADDING / min(shape[3], 256))
+    scored, smoothed = 4 * (3 * classes + 2 * components), 5 * (5 * classes + 4 * components + 3)
+    return math.ceil(max(levels + share * scored, share * smoothed))
 
 
 @dataclass(frozen=True)
@@ -147,16 +152,20 @@ class Scorer:
     ) -> np.ndarray:
         wanted = regions.widen(keep, self.filter.halo(around.voxel), around.inside.shape)
         space = ScaleSpace(image, around.inside, self.model.mixing, self.model.scales, wanted)
-        layers = self.layers(
-            space, wanted, around.voxel, None if near is None else near[:, *wanted]
-        )
-        return layers[:, *regions.within(keep, wanted)]
+        fused = self.fused(space, wanted, None if near is None else near[:, *wanted])
+        del space  # It is the largest thing held.
+        return self.smoothed(*fused, around.voxel)[:, *regions.within(keep, wanted)]
 
-    def layers(
-        self, space: ScaleSpace, wanted: Region, voxel: Voxel, near: np.ndarray | None
-    ) -> np.ndarray:
-        """On a region of the block, which must include the filter's halo."""
-        model, colours = self.model, space.colours[:, *wanted]
+    def smoothed(self, layers: np.ndarray, colours: np.ndarray, voxel: Voxel) -> np.ndarray:
+        inside = ~np.isnan(colours[0])
+        layers *= inside
+        return self.filter.apply(layers, Surroundings(inside, voxel, colours))
+
+    def fused(
+        self, space: ScaleSpace, wanted: Region, near: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted sum of the sources in a region of the block, and the colours there."""
+        model, colours = self.model, space.colours[:, *wanted].copy()
         by_colour, by_texture = (
             np.float32(model.skills.weights[name]) for name in ("appearance", "texture")
         )
@@ -169,8 +178,7 @@ class Scorer:
 
         scores = space.scores(model.network.first, model.network.second, wanted)
         layers = in_pieces(fuse, model.classes, colours, scores, *([] if near is None else [near]))
-        inside = ~np.isnan(colours[0])
-        return self.filter.apply(layers * inside, Surroundings(inside, voxel, colours))
+        return layers, colours
 
 
 def _vetoed(layers: np.ndarray) -> np.ndarray:

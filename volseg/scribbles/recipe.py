@@ -249,9 +249,7 @@ class Scribbling:
             )
         else:
             halo, components = fused.widest_halo(scales, voxel), min(image.channels, MAX_COMPONENTS)
-            per_voxel = scales.voxel_bytes(components) + fused.layer_bytes(
-                scales, count, components
-            )
+            per_voxel = fused.voxel_bytes(scales, count, components, image.shape)
             per_voxel, fixed = per_voxel + 4 * count * (self.scorer is None), 2**18 * count
         function = Labelling(self.scorer, voxel, self.labels, self.names, len(extras))
         return Job(

@@ -14,6 +14,7 @@ from volseg.scribbles.mixing import Mixing
 SHORTEST_STEP = 0.35  # of a voxel; a scale that is finer leaves that axis alone
 SPARSE_SLICES = 0.2  # an axis whose voxels are over five times as long is not linked
 LONGEST_Z_STEP = 4  # keeps the halo of a slice, and so a preview, thin
+ROW_PADDING = 96  # the most that a row of a level is longer than the block's
 MAX_SHAPED = 4  # components that get slopes and curvatures
 FLAT_LEVELS, SOLID_LEVELS = 5, 4  # a fifth level would double a volume's halo
 

@@ -12,9 +12,9 @@ from volseg.scribbles.study import Study
 
 FOLDS, FOLD_EFFORT = 4, 0.2
 TESTED = 2**13  # voxels, which are plenty to tell the sources apart
-# By how much distance's skill may trail texture's and still be trusted. Held-out strokes cannot
-# show that the unpainted rest of a photograph holds things that only look like a class.
-PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, 0.1, 0.04
+# Added to distance's lead over texture. Where both predict the strokes, the painter of a photograph
+# most likely means one object, and the painter of anything else means all that look alike.
+PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, -0.12, 0.04
 LEAST_SKILL = 0.05
 # Of sources that are equally skilled, where distance is not trusted and where it is.
 WEIGHTS = {"appearance": (0.25, 1.9), "texture": (1.0, 1.0), "distance": (0.8, 8.0)}

@@ -30,9 +30,8 @@ def painter_page(folder: Path, code: str) -> Iterator[Page]:
         page = browser.new_page(viewport={"width": 1300, "height": 1100})
         page.set_default_timeout(PATIENCE * 1000)
         page.goto(address)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
-        )
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+        page.wait_for_function(f"{session}?.kernel?.status == 'idle'")
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
         page.wait_for_selector(".volseg-painter, .jp-mod-error, .jp-OutputArea :text('Traceback')")
         if not page.locator(".volseg-painter").count():
