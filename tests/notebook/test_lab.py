@@ -21,13 +21,15 @@ from volseg.colours import class_colour
 
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
 CELL = """import volseg, distributed
-client = distributed.Client(processes=False, n_workers=1, dashboard_address=None)
+local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+client = distributed.Client(processes=False, n_workers=1, **local)
 volseg.paint("scan.zarr")"""
 NAME = "<img src=x> & co"
 
 
 def shown(page):
-    """The canvas's pixels."""
+    """The canvas's pixels, without the brush's outline."""
+    page.mouse.move(0, 0)
     text = page.locator(".volseg-painter canvas").evaluate("canvas => canvas.toDataURL()")
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(text.split(",")[1]))))[..., :3]
 
