@@ -14,6 +14,7 @@ from volseg.filters.base import Voxel
 from volseg.filters.sweeps import Sweeps
 from volseg.fitting import bias, papers, photograph, rounds, sampling, screening, start
 from volseg.fitting.edges import field_from_edges
+from volseg.fitting.imaging import Imaging
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.fitting.passes import Passes
 from volseg.fitting.rounds import Held, Tuned
@@ -91,10 +92,10 @@ class _Fit:
             field = self._field(mosaic, self._count(mosaic)[0])
             mosaic = bias.corrected(mosaic, scale, field)
         count, evidence = self._count(mosaic)
-        if self._is_photograph(mosaic, count):
+        begun = self._begin(mosaic, count)
+        if self._is_photograph(mosaic, begun[1].imaging):
             model = self._of_photograph(mosaic, count)
             return dataclasses.replace(model, field=field, evidence=tuple(evidence))
-        begun = self._begin(mosaic, count)
         padding = self._padding(plateau, begun[1].imaging.classes)
         spare = bool(padding) and self._has_spare(mosaic, count)
         if spare and count == 2:
@@ -179,8 +180,8 @@ class _Fit:
         shares = np.bincount(winners, minlength=len(levels)) + 1
         return Model(dataclasses.replace(mixture, weights=shares / shares.sum()), sweeps=Sweeps())
 
-    def _is_photograph(self, mosaic: Mosaic, count: int) -> bool:
-        """A flat, 8-bit colour picture, if the user has left the settings to the image."""
+    def _is_photograph(self, mosaic: Mosaic, imaging: Imaging) -> bool:
+        """A flat, textured, 8-bit colour picture, whose settings the user has left open."""
         values, held = self.tiles[0].values, self._held
         flat_colour = values.dtype == np.uint8 and len(values) == 3 and not mosaic.reach[0]
         settings = (value for name, value in vars(held).items() if name != "count")
@@ -190,7 +191,8 @@ class _Fit:
             flat_colour
             and free
             and suited
-            and not photograph.has_peaks(mosaic, count, self.fitting.seed)
+            and imaging.textured
+            and imaging.classes.typical_gap() < 10
         )
 
     def _of_photograph(self, mosaic: Mosaic, count: int) -> Model:
@@ -266,7 +268,7 @@ class _Fit:
         planes = mosaic.typical(labels, MEASURED_VOXELS / 2)
         means = found.mixture.means[:, :channels]
         imaging = rounds.first_imaging(mosaic.planes(planes), labels[planes], means, held)
-        return labels, rounds.guessed(imaging, mosaic, held, rough)
+        return labels, rounds.guessed(imaging, mosaic, held, rough, found.level.variance)
 
     def _padding(self, plateau: screening.Plateau | None, classes: Mixture) -> tuple[float, ...]:
         """The plateau's value, if it is too far from every class to be a clipped part of one."""

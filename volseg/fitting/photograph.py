@@ -1,4 +1,4 @@
-"""Classes for a colour picture whose colours make no separate peaks.
+"""Classes for a colour picture of textured things.
 
 Such classes are regions, not materials: what varies inside one is texture, and no simulation of an
 instrument tells how much of it to smooth. So the settings are fixed, and favour whole regions.
@@ -15,11 +15,6 @@ from volseg.models.gaussian import Mixture, Moments
 
 STEPS, VOXELS, STRIDE = 24, 2**18, 7
 STILL = 1e-3  # the share of the labels that changes in a step
-
-
-def has_peaks(mosaic: Mosaic, classes: int, seed: int) -> bool:
-    candidates = start.starts(start.ladder(mosaic, mosaic.values), classes, seed)
-    return start.clearest(candidates).valley >= start.REAL_VALLEY
 
 
 def fit_regions(mosaic: Mosaic, classes: int, seed: int) -> Model:

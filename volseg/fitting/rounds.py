@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.filters.softmax import winners
-from volseg.filters.sweeps import Sweeps, blur
-from volseg.fitting.imaging import Imaging, measure, regress, unbiased
+from volseg.filters.sweeps import Sweeps
+from volseg.fitting.imaging import Imaging, measure, regress, spread_out, unbiased
 from volseg.fitting.mosaic import Mosaic
 from volseg.fitting.tuning import Trial, first_guess, tune
 from volseg.models.em import VARIANCE_FLOOR
@@ -17,7 +17,8 @@ ROUNDS = 2, 3, 3  # the steps of tuning in each
 MEASURED_MORE = 4
 FIRST_COUNT, MAX_TUNED_COUNT = 3, 48
 FIRST_BLUR = 0.36
-TIDYING = 0.2  # specks of noise in a simulation's truth would teach the tuning to keep them
+TIDYING = 0.4  # specks of noise in a simulation's truth would teach the tuning to keep them
+UNLIKE_NOISE = 3.5  # classes whose noise differs by this factor never share a covariance
 WORTH_SWEEPS = 0.88  # twice the sweeps cost nearly twice the time, so must bring the score to this
 WORTH_FREEDOM = 0.8  # where classes blend, free covariances mislead more than a simulation shows
 
@@ -53,6 +54,7 @@ class Tuned:
     imaging: Imaging
     tied: bool
     sweeps: Sweeps
+    tidying: float = TIDYING  # the variance of the blur that makes labels fit to be a truth
 
     @property
     def classes(self) -> Mixture:
@@ -62,7 +64,7 @@ class Tuned:
         probability = mosaic.classify(self.classes, self.sweeps, "probability")
         inside = np.isfinite(mosaic.values[0])
         np.copyto(probability, np.nan, where=~inside)
-        tidied = blur(probability, TIDYING * np.array(mosaic.reach))
+        tidied = spread_out(probability, self.tidying * np.array(mosaic.reach))
         return winners(tidied) * inside
 
 
@@ -73,17 +75,20 @@ def first_imaging(mosaic: Mosaic, labels: np.ndarray, means: np.ndarray, held: H
     return held.onto(measure(mosaic, labels, guess, False))
 
 
-def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool = False) -> Tuned:
-    """`rough` says that the classes differ in their noise more than in their means."""
-    reach = np.array(mosaic.reach)
-    tied = not rough if held.tied is None else held.tied
+def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool, scale: float) -> Tuned:
+    """`rough` says that the classes differ in their noise more than in their means.
+
+    `scale` is the variance of the blur that set them apart; texture below that is no class.
+    """
+    reach, channels = np.array(mosaic.reach), len(mosaic.values)
+    unlike = np.ptp(np.linalg.slogdet(imaging.classes.covariances)[1]) / 2 / channels
+    tied = not (rough or unlike > np.log(UNLIKE_NOISE)) if held.tied is None else held.tied
     count = FIRST_COUNT * (1 + rough) if held.count is None else held.count
     sweeps = first_guess(imaging, imaging.classes, reach, count)
     if rough:
         sweeps = Sweeps(count, 4.5, window=tuple(reach / 3), gain_growth=0.3, start_gain=0.7)
-    return Tuned(
-        imaging, tied, dataclasses.replace(sweeps, coupling=held.coupling or sweeps.coupling)
-    )
+    sweeps = dataclasses.replace(sweeps, coupling=held.coupling or sweeps.coupling)
+    return Tuned(imaging, tied, sweeps, max(scale * imaging.textured, TIDYING))
 
 
 def refine(
@@ -134,7 +139,7 @@ def _richer(tuned: Tuned, trial: Trial, held: Held) -> Tuned:
         free = dataclasses.replace(trial, classes=tuned.imaging.classes)
         sweeps = tune(free, tuned.sweeps, 2, fixed)
         if (after := free.score(sweeps)) < WORTH_FREEDOM * score:
-            tuned, trial, score = Tuned(tuned.imaging, False, sweeps), free, after
+            tuned, trial, score = dataclasses.replace(tuned, tied=False, sweeps=sweeps), free, after
     while held.count is None and tuned.sweeps.count < MAX_TUNED_COUNT and score > 1e-4:
         sweeps = tune(trial, _doubled(tuned.sweeps), 1, fixed)
         if trial.score(sweeps) < score:

@@ -31,6 +31,7 @@ class Level:
     features: np.ndarray  # (n, z, y, x)
     where: np.ndarray  # (z, y, x) the voxels at which they are level
     points: np.ndarray  # (n, m) the features there
+    variance: float
     patch: float  # how many voxels share their noise at this blur
 
 
@@ -82,7 +83,7 @@ def ladder(mosaic: Mosaic, layers: np.ndarray, first: int = 0) -> Iterator[Level
         layers, done = np.ascontiguousarray(spread_out(layers, (variance - done) * reach)), variance
         patch = math.prod(np.sqrt(1 + 2 * np.pi * variance * reach))
         where = _level_voxels(mosaic, layers)
-        yield Level(layers, where, mosaic.flat(layers, where), patch)
+        yield Level(layers, where, mosaic.flat(layers, where), variance, patch)
 
 
 def _level_voxels(mosaic: Mosaic, layers: np.ndarray) -> np.ndarray:

@@ -90,7 +90,7 @@ def ibsr(folder: Path) -> None:
 
 
 def icbm(folder: Path) -> None:
-    """The template with Rician noise of 5% of white matter's mean; the truth is its tissue maps'."""
+    """The template with Rician noise of 5% of white matter's mean, against its tissue maps."""
     from nilearn import datasets
 
     template = datasets.load_mni152_template(1)
