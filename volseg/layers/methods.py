@@ -69,10 +69,10 @@ class Method:
         return not self.filter or all(isinstance(part, Named) for part in self.filter.parts)
 
     def with_default_filter(self, voxel: Voxel) -> "Method":
-        """For bf-gmm, a window with about as many voxels in 3-D as in 2-D."""
+        """For bf-gmm, the paper's width in 2-D, and in 3-D a window with as many voxels."""
         if self.name != "bf-gmm" or self.filter:
             return self
-        widths = (1.5 if voxel.linked[0] else 3.0) * np.sqrt(reach_of(voxel))
+        widths = (1.0 if voxel.linked[0] else 3.0) * np.sqrt(reach_of(voxel))
         return dataclasses.replace(
             self, filter=Bilateral(tuple(widths.round(3)), 1.0, guide="layer")
         )
