@@ -154,8 +154,7 @@ class Segmentation:
             sweeps = sweeps.along(np.ceil(reach_of(voxel)).tolist())
             halo, passes = sweeps.halo, sweeps.count
             function = Posterior(model.mixture, sweeps, names, priors) if model else function
-            # A piece's outputs may be copied once, and confidence needs the probabilities.
-            per_voxel = 1 + 4 * count * (names != ("label",)) * (1 + ("probability" not in names))
+            per_voxel = 1 + 4 * count * ("confidence" in names and "probability" not in names)
         else:
             halo, passes = method.halo(voxel), method.sweeps
             function = Layered(model, voxel, names, priors) if model else function

@@ -180,13 +180,17 @@ class Shrunk(View):
         (block,) = blocks
         if not self.average:
             return block[:, *(slice(None, None, factor) for factor in self.factors)]
-        working = np.promote_types(block.dtype, np.float32)
-        for axis, factor in enumerate(self.factors, 1):
-            if factor == 2:
-                lines = np.moveaxis(block, axis, 0)
-                mean = lines[::2].astype(working)
-                paired = mean[: len(lines) // 2]
-                paired += lines[1::2]
-                paired *= 0.5
-                block = np.moveaxis(mean, 0, axis)
-        return block if self.dtype.kind == "f" else np.rint(block)
+        # Integers are summed as integers, which is exact and much faster.
+        small = block.dtype.kind == "u" and block.dtype.itemsize <= 2
+        working = f"u{2 * block.dtype.itemsize}" if small else np.promote_types(block.dtype, "f4")
+        halved = [axis for axis, factor in enumerate(self.factors, 1) if factor == 2]
+        for axis in halved:
+            lines = np.moveaxis(block, axis, 0)
+            total = lines[::2].astype(working)
+            total[: len(lines) // 2] += lines[1::2]
+            total[len(lines) // 2 :] *= 2
+            block = np.moveaxis(total, 0, axis)
+        count = 2 ** len(halved)
+        if small:
+            return (block + count // 2) >> len(halved)
+        return block / count if self.dtype.kind == "f" else np.rint(block / count)

@@ -170,7 +170,7 @@ def advance(
 
     Step n reads plane n, which is ``values[:, n - steps[0]]``. Where z is filtered, each stage
     runs one plane behind the one before. `keep` holds the start and stop of the wanted voxels
-    along z, y and x; they are written to `labels` and, unless it is empty, to `probability`.
+    along z, y and x, and where they start in `labels` and, unless it is empty, in `probability`.
     """
     count, bands = len(classes), len(channels)
     blurred, posterior, row, scratch = rings.blurred, rings.posterior, rings.row, rings.scratch
@@ -241,9 +241,7 @@ def advance(
                             best = maximum(share, best)
                         store(rings.final, (count, x), winner)
                 if stage == last:
-                    _emit(
-                        rings.final, z - keep[0, 0], y - keep[1, 0], keep[2, 0], labels, probability
-                    )
+                    _emit(rings.final, z, y, keep, labels, probability)
 
 
 @kernel
@@ -260,11 +258,13 @@ def blur(source: Any, taps: Any, rows: Any, row: Any, target: Any) -> None:
 
 
 @helper
-def _emit(final: Any, z: int, y: int, left: int, labels: Any, probability: Any) -> None:
-    source, target = final[len(final) - 1, left:], labels[z, y]
-    for x in range(len(target)):
+def _emit(final: Any, z: int, y: int, keep: Any, labels: Any, probability: Any) -> None:
+    z, y = z - keep[0, 0] + keep[0, 2], y - keep[1, 0] + keep[1, 2]
+    left, width, first = keep[2, 0], keep[2, 1] - keep[2, 0], keep[2, 2]
+    source, target = final[len(final) - 1, left:], labels[z, y, first:]
+    for x in range(width):
         target[x] = np.int32(source[x])
     for k in range(len(probability)):
-        source, layer = final[k, left:], probability[k, z, y]
-        for x in range(len(layer)):
+        source, layer = final[k, left:], probability[k, z, y, first:]
+        for x in range(width):
             layer[x] = source[x]

@@ -136,14 +136,10 @@ class Posterior:
         probability = np.empty((count if soft else 0, *shape), np.float32)
         terms, halo = self._terms, self.sweeps.halo
         for piece in regions.cells(keep, self._piece(shape), regions.corner(keep)):
-            wide, place = (
-                regions.widen(piece, halo, blocks[0].shape[1:]),
-                regions.within(piece, keep),
-            )
-            parts = [block[:, *wide] for block in blocks]
-            self._sweep(
-                terms, parts, regions.within(piece, wide), labels[place], probability[:, *place]
-            )
+            wide = regions.widen(piece, halo, blocks[0].shape[1:])
+            pairs = zip(regions.within(piece, wide), regions.within(piece, keep), strict=True)
+            bounds = np.array([(part.start, part.stop, place.start) for part, place in pairs])
+            self._sweep(terms, [block[:, *wide] for block in blocks], bounds, labels, probability)
         results: dict[str, np.ndarray] = {"label": labels[None], "probability": probability}
         if "confidence" in self.outputs:
             results["confidence"] = probability.max(0, keepdims=True)
@@ -161,7 +157,7 @@ class Posterior:
         self,
         terms: Any,
         blocks: list[np.ndarray],
-        keep: Region,
+        bounds: np.ndarray,
         labels: np.ndarray,
         probability: np.ndarray,
     ) -> None:
@@ -183,19 +179,13 @@ class Posterior:
         )
         at_once = min(max(SLAB_PLANES, 2**16 // (height * padded)), depth + sweeps + 2)
         slab = _blank(channels, at_once, height, padded)
-        bounds = np.array([(part.start, part.stop) for part in keep])
         sizes: Any = np.empty(count), np.empty(channels)
         if channels == 1 and count <= MAX_UNROLLED:
             sizes = (0,) * count, (0,)
-        # The kernel writes to contiguous arrays, so that it is compiled once.
-        outputs = [
-            array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
-            for array in (labels, probability)
-        ]
         origin = terms.origin
         if not (exact := np.can_cast(image.dtype, np.float32)):
             terms = terms._replace(origin=np.zeros_like(origin))
-        steps = keep[0].stop + self.sweeps.halo[0]
+        steps = bounds[0, 1] + self.sweeps.halo[0]
         for first in range(0, steps, at_once):
             planes = image[:, first : first + at_once]
             values = slab[:, : planes.shape[1], :, :width]
@@ -208,10 +198,17 @@ class Posterior:
                     )
             if mask:
                 np.copyto(values[0], np.nan, where=~mask[0][0, first : first + at_once])
-            advance(slab, (first, first + at_once), depth, bounds, *sizes, terms, rings, *outputs)
-        for array, output in zip((labels, probability), outputs, strict=True):
-            if output is not array:
-                array[...] = output
+            advance(
+                slab,
+                (first, first + at_once),
+                depth,
+                bounds,
+                *sizes,
+                terms,
+                rings,
+                labels,
+                probability,
+            )
 
     @functools.cached_property
     def _terms(self) -> Any:

@@ -13,14 +13,13 @@ from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
 from volseg.filters.sweeps import Sweeps
 from volseg.fitting import bias, papers, photograph, rounds, sampling, screening, start
-from volseg.fitting.edges import field_from_edges
+from volseg.fitting.fields import FieldChoice
 from volseg.fitting.imaging import Imaging
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.fitting.passes import Passes
 from volseg.fitting.rounds import Held, Tuned
 from volseg.fitting.settings import Fitting
 from volseg.fitting.tuning import Trial
-from volseg.io.cylinder import Cylinder, fit_cylinder
 from volseg.io.inputs import Inputs
 from volseg.layers.methods import reach_of
 from volseg.model import MAX_CHANNELS, Model
@@ -30,8 +29,6 @@ from volseg.models.gaussian import Mixture
 
 TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
 MEASURED_VOXELS = 2**20
-DISTINCT = 0.5  # classes with a shallower valley blend, and their edges show the field better
-SMEARED = 1.5
 APART = 4  # a plateau this many widths from every class is no part of one
 
 
@@ -89,7 +86,10 @@ class _Fit:
         plateau = screening.find_plateau(mosaic)
         mosaic, field = plateau.rest if plateau else mosaic, None
         if fitting.bias:
-            field = self._field(mosaic, self._count(mosaic)[0])
+            choice = FieldChoice(mosaic, scale, self._count(mosaic)[0], fitting.seed)
+            field = choice.of_kind(
+                str(fitting.bias), self.inputs, self.tiles[0].bounds, self.runner
+            )
             mosaic = bias.corrected(mosaic, scale, field)
         count, evidence = self._count(mosaic)
         begun = self._begin(mosaic, count)
@@ -211,47 +211,6 @@ class _Fit:
             return len(mosaic.priors), []
         depths = start.valleys(mosaic, self.fitting.seed)
         return max(start.supported(depths), 2), np.round(depths, 3).tolist()
-
-    def _field(self, mosaic: Mosaic, count: int) -> Field:
-        kind, shape, seed = self.fitting.bias, self.inputs.grid.shape[1:], self.fitting.seed
-        fields = [] if kind == "radial" else [bias.flat_field(shape, self.tiles[0].bounds[1:])]
-        if kind == "edges" and (
-            edged := field_from_edges(mosaic, self.scale, fields[0], count, seed)
-        ):
-            return edged
-        if kind in ("auto", "radial"):
-            fields.insert(0, bias.radial_field(shape, self._core()))
-        levels = start.ladder(mosaic, mosaic.values)
-        level = start.clearest(start.starts(levels, count, seed)).level
-        found = [bias.fit_field(mosaic, self.scale, level, f, count, seed) for f in fields]
-        field = max(found, key=lambda biased: biased.score).field
-        if field.kind == "radial":
-            return field
-
-        def classes_under(field: Field) -> start.Start:
-            flat = bias.corrected(mosaic, self.scale, field)
-            return start.clearest(start.starts(start.ladder(flat, flat.values), count, seed))
-
-        found_by_em = classes_under(field)
-        if found_by_em.valley > DISTINCT:
-            return field
-        edged = field_from_edges(mosaic, self.scale, field, count, seed)
-        # Edges between the wrong classes give a field that smears them.
-        sound = edged and classes_under(edged).spread < SMEARED * found_by_em.spread
-        return edged if edged and sound else field
-
-    def _core(self) -> Cylinder:
-        """The axis of a radial field: the scanned core's, or else the middle of the mask's box."""
-        if isinstance(self.inputs.mask, Cylinder):
-            return self.inputs.mask
-        try:
-            return fit_cylinder(self.inputs.images[0], self.runner)
-        except InputError:
-            z, y, x = np.abs(self.inputs.grid.step[1:])
-            ends = np.array([(part.start, part.stop - 1) for part in self.tiles[0].bounds[2:]])
-            ends = ends * [[y / x], [1]]
-            radius = float(np.linalg.norm(np.ptp(ends, axis=1))) / 2
-            return Cylinder(tuple(ends.mean(1)), (0, 0), radius, (z / x, y / x))
 
     def _begin(self, mosaic: Mosaic, count: int) -> tuple[np.ndarray, Tuned]:
         held, inside, rough = self._held, np.isfinite(mosaic.values[0]), False

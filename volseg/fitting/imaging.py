@@ -130,7 +130,9 @@ def unbiased(seen: Imaging, truth: Imaging, simulated: Imaging) -> Imaging:
     # A class that the simulation lost or barely holds tells nothing about that error.
     kept = abs(np.log(simulated.classes.weights / truth.classes.weights)) < 0.7
     ratio[~kept] = np.eye(ratio.shape[1])
-    means = seen.classes.means + (truth.classes.means - simulated.classes.means) * kept[:, None]
+    limit = np.sqrt(truth.classes.pooled.diagonal()) / 2
+    shift = (truth.classes.means - simulated.classes.means).clip(-limit, limit)
+    means = seen.classes.means + shift * kept[:, None]
     covariances = ratio @ seen.classes.covariances @ ratio.swapaxes(1, 2)
     return Imaging(
         Mixture(seen.classes.weights, means, covariances),

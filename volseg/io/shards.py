@@ -82,7 +82,11 @@ def create_array(
     path: Path, dims: str, shape: Shape, output: Output, layout: Layout, zarr_format: int = 3
 ) -> Any:
     shuffle = "bitshuffle" if output.kind == "label" else "shuffle"
-    codec = "zstd" if output.kind == "label" or output.dtype.itemsize == 1 else "lz4"
+    codec = (
+        "zstd"
+        if output.kind == "label" or (output.kind, output.dtype.itemsize) == ("image", 1)
+        else "lz4"
+    )
     blosc = {"cname": codec, "clevel": 1, "blocksize": 2**18}
     options: dict[str, Any]
     if zarr_format == 3:

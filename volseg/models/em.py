@@ -58,7 +58,7 @@ def fit_mixture(
     best = max(
         (climb(start, expect, True, trial, tolerance) for start in starts), key=lambda c: c.score
     )
-    for _ in range(min(classes // 2, MAX_MOVES)):
+    for _ in range(min(classes // 2, MAX_MOVES * (3 if len(points) == 1 else 1))):
         moved = climb(_moved(best.mixture, points, mass, random), expect, True, trial, tolerance)
         if moved.score < best.score + 10 * tolerance:
             break

@@ -41,16 +41,16 @@ class Regression:
         return Regression(self.products + other.products)
 
     def solve(self, guess: np.ndarray, floor: float) -> Mixture:
-        """The noise comes from the pure voxels where it can, since wrong labels lie at edges."""
+        """Pure voxels count for most, since wrong labels lie at edges."""
         classes, channels = guess.shape
-        total = self.products.sum((0, 1))
+        edge, pure = self.products[..., :classes, :classes].sum((2, 3)) + 1e-3
+        part = EDGE_VOXELS / (edge + EDGE_VOXELS)
+        total = (self.products[1] + part[:, None, None] * self.products[0]).sum(0)
         # The ridge leaves a class that won no voxel at its guess.
         gram = total[:classes, :classes] + 1e-3 * np.eye(classes)
         steps = np.linalg.solve(gram, total[:classes, classes:])
         residual = np.concatenate([-steps, np.eye(channels)])
-        edge, pure = self.products[..., :classes, :classes].sum((2, 3)) + 1e-3
         at_edge, in_pure = residual.T @ self.products @ residual
-        part = EDGE_VOXELS / (edge + EDGE_VOXELS)
         scatter = in_pure + part[:, None, None] * at_edge
         covariances = covariances_from(scatter, pure + part * edge, False, floor)
         return Mixture((edge + pure) / (edge + pure).sum(), guess + steps, covariances)
