@@ -1,6 +1,7 @@
 """Small images and process helpers that many tests share."""
 
 import hashlib
+import signal
 import subprocess
 import sys
 import time
@@ -38,7 +39,12 @@ def start(*arguments, **options):
     """The command line in a process of its own."""
     command = [sys.executable, "-m", "volseg", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, **pipes | options)
+    # A test run in the background would pass on its own deafness to Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, **pipes | options)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def wait_for(condition, seconds=180):

@@ -18,10 +18,10 @@ from volseg.filters.sweeps import RING_BYTES, ring_bytes
 from volseg.grid import Grid
 from volseg.io.inputs import CYLINDER, Inputs, digest
 from volseg.io.selection import Selection
-from volseg.layers.methods import Method
-from volseg.layers.stages import Fused, Given, Likelihood, Restricted, Smoothed, Stage, Staged
+from volseg.methods import Method
 from volseg.model import MAX_CLASSES, Model
 from volseg.segmentation import LAYER_COPIES, label_grid, label_outputs, voxel_of
+from volseg.stages import Fused, Given, Likelihood, Restricted, Smoothed, Stage, Staged
 
 KINDS = None, "probability", "log"
 PROBE_VOXELS = 2**12

@@ -10,7 +10,7 @@ import numpy as np
 
 from volseg.errors import InputError
 from volseg.filters.sweeps import NO_TAPS, Sweeps, Taps
-from volseg.layers.methods import Method
+from volseg.methods import Method
 from volseg.models.field import Field
 from volseg.models.gaussian import Mixture
 from volseg.models.histogram import Histogram

@@ -21,9 +21,9 @@ from volseg.fitting.settings import Fitting
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
 from volseg.io.selection import Selection
-from volseg.layers.methods import reach_of
-from volseg.layers.stages import Layered
+from volseg.methods import reach_of
 from volseg.model import Model
+from volseg.stages import Layered
 
 OUTPUTS = ("label", "probability", "confidence")
 LAYER_COPIES = 8  # of a block's layers, that a filter and its method hold at once

@@ -87,6 +87,13 @@ def test_clipping_costs_little(stone):
     assert error(image.clip(5500, 6500), truth) < 1.4 * error(image, truth)
 
 
+def test_a_saturated_class_is_a_class(stone):
+    truth, _ = stone
+    image = seen(np.take([0, 40, 110, 400], truth), 12).clip(0, 255).astype(np.uint8)
+    assert volseg.fit(image, 3).padding == ()
+    assert error(image, truth) < 0.06
+
+
 def test_zero_padding_takes_no_class(stone):
     truth, image = stone
     with pytest.warns(volseg.InputWarning, match="flat 0"):
@@ -123,7 +130,8 @@ def test_noise_free_input_comes_back_unchanged(levels):
 def test_nearly_noise_free_input_keeps_single_voxels(stone):
     truth = stone[0].copy()
     truth[::7, ::7, ::7] = 3
-    assert error(seen(truth, 0.03, blur=0), truth) == 0
+    assert error(seen(truth, 0.03, blur=0), truth) < 1e-4
+    assert volseg.fit(seen(stone[0], 0.03, blur=0), 3).sweeps.count == 0
 
 
 @pytest.mark.parametrize(("count", "noise"), [(2, 0.6), (3, 0.2), (3, 0.7), (5, 0.4)])

@@ -51,7 +51,9 @@ def test_any_small_image(shape, kind, classes, options, seed):
         try:
             model = volseg.fit(image, classes, axes="czyx"[-image.ndim :], **options)
         except volseg.InputError as error:
-            assert any(cause in str(error) for cause in ("distinct", "constant", "no finite"))
+            assert any(
+                cause in str(error) for cause in ("distinct", "constant", "no finite", "too few")
+            )
             return
         model = volseg.Model.from_json(model.to_json())
         result = volseg.segment(image, model, axes="czyx"[-image.ndim :], outputs="probability")

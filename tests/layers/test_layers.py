@@ -6,7 +6,7 @@ from scipy import ndimage, special, stats
 from support import labels_at
 
 import volseg
-from volseg.layers.methods import FLOOR
+from volseg.methods import FLOOR
 from volseg.phantom import rock
 
 TRUTH, IMAGE = rock((10, 36, 45), 0.6)

@@ -14,7 +14,7 @@ from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection, Spacing
 from volseg.io.writer import Block
 from volseg.layering import Layering
-from volseg.layers.methods import COUPLING, Method
+from volseg.methods import COUPLING, Method
 from volseg.model import Model
 
 Kind = Literal["probability", "log"] | None

@@ -63,7 +63,7 @@ def decide(
     from volseg.cli import jobs, tables
     from volseg.io.inputs import Inputs
     from volseg.layering import Layering
-    from volseg.layers.methods import Method
+    from volseg.methods import Method
 
     selection = reading.selection(running.scratch_for(output))
     parts = [Layering.of_layers(path, kind, selection) for path in layers]

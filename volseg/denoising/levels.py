@@ -8,7 +8,7 @@ from volseg.blocks.regions import Region, Shape
 from volseg.filters.adaptive import Trilateral
 from volseg.filters.base import Filter, Surroundings, Voxel
 from volseg.filters.membrane import Membrane
-from volseg.filters.softmax import softmax, total
+from volseg.models.softmax import softmax, total
 
 STEP = 25 / 255  # of the dynamic range
 LEVELS = np.arange(12, dtype=np.float32) * np.float32(STEP)  # one more than the paper's, for white

@@ -8,7 +8,7 @@ from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
 from volseg.disparity.canvas import Canvas, Guide
 from volseg.disparity.cascade import Cascade, Stage, reach_of
-from volseg.filters.softmax import total
+from volseg.models.softmax import total
 
 Y, X = 0, 1
 # The factor and the cap of a difference in: the slope along x, that along y, the census and the

@@ -9,8 +9,8 @@ from volseg.blocks.regions import Region, Shape
 from volseg.filters.adaptive import Trilateral, structure_tensor
 from volseg.filters.base import Surroundings, Voxel
 from volseg.filters.membrane import Membrane
-from volseg.filters.softmax import softmax, total
 from volseg.models.histogram import Histogram
+from volseg.models.softmax import softmax, total
 
 FLAT = Voxel(linked=(False, True, True))
 RESIDUAL = 25.5  # σ of eq. 31, which the paper does not give

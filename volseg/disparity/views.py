@@ -9,9 +9,9 @@ import numpy as np
 
 from volseg.blocks.sample import Tile
 from volseg.errors import InputError
-from volseg.filters.softmax import total
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection
+from volseg.models.softmax import total
 from volseg.units import format_shape
 
 MAX_CHANNELS = 16

@@ -93,7 +93,7 @@ def _climb(
             ridge[: used.sum()] += (trust @ slope**2) * np.where(orders[used] > 1, RIDGE, 1e-6)
             pull = ridge * np.append(weights[channel, used], np.zeros(len(posterior)))
             gram = (columns * trust) @ columns.T + np.diag(ridge)
-            change = np.linalg.solve(gram, (columns * trust) @ (seen - expected) - pull)
+            change = np.linalg.lstsq(gram, (columns * trust) @ (seen - expected) - pull)[0]
             weights[channel, used] += change[: used.sum()].clip(
                 *[None, None] if additive else [-1, 1]
             )

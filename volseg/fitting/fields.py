@@ -14,6 +14,7 @@ from volseg.io.cylinder import Cylinder, fit_cylinder
 from volseg.io.inputs import Inputs
 from volseg.models.field import Field
 
+MIN_VOXELS = 500
 DISTINCT = 0.5  # classes with a shallower valley blend, and their edges show the field better
 SMEARED = 1.5  # edges between the wrong classes give a field that widens them by more than this
 
@@ -26,6 +27,8 @@ class FieldChoice:
     seed: int
 
     def of_kind(self, kind: str, inputs: Inputs, bounds: Region, runner: Runner) -> Field:
+        if np.count_nonzero(self.mosaic.counted) < MIN_VOXELS:
+            raise InputError(f"{inputs.name} has too few voxels to show a bias field.")
         shape = inputs.grid.shape[1:]
         blank = [] if kind == "radial" else [bias.flat_field(shape, bounds[1:])]
         if kind == "edges" and (edged := self._from_edges(blank[0])):

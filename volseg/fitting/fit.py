@@ -21,7 +21,7 @@ from volseg.fitting.rounds import Held, Tuned
 from volseg.fitting.settings import Fitting
 from volseg.fitting.tuning import Trial
 from volseg.io.inputs import Inputs
-from volseg.layers.methods import reach_of
+from volseg.methods import reach_of
 from volseg.model import MAX_CHANNELS, Model
 from volseg.models import em
 from volseg.models.field import Field
@@ -176,7 +176,7 @@ class _Fit:
             return None
         unit = np.diag(np.square(levels.std(0) + (levels.std(0) == 0)))
         mixture = Mixture(np.ones(len(levels)), levels, [unit] * len(levels))  # type: ignore[arg-type]
-        narrowing = (min(gap for _, _, gap in mixture.neighbours()) / 20) ** 2
+        narrowing = max(min(gap for _, _, gap in mixture.neighbours()) / 20, 1e-6) ** 2
         mixture = dataclasses.replace(mixture, covariances=mixture.covariances * narrowing)
         winners = self.scale.redo(mixture).winners(mosaic.flat(mosaic.values))
         shares = np.bincount(winners, minlength=len(levels)) + 1

@@ -9,16 +9,16 @@ import numpy as np
 from volseg.errors import InputError
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.membrane import Membrane
-from volseg.filters.softmax import softmax
 from volseg.filters.windows import Gaussian
 from volseg.fitting.imaging import spread_out
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.fitting.tuning import Trial
-from volseg.layers.stages import Layered
 from volseg.model import Model
 from volseg.models import em, histogram
 from volseg.models.gaussian import Mixture, Moments
 from volseg.models.histogram import Histogram
+from volseg.models.softmax import softmax
+from volseg.stages import Layered
 
 WIDTHS = 0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0, 5.6  # in voxels, tried when no filter is given
 SHARPNESSES = np.geomspace(0.5, 128, 25)

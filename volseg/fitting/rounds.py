@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.filters.softmax import winners
 from volseg.filters.sweeps import Sweeps
 from volseg.fitting.imaging import Imaging, measure, regress, spread_out, unbiased
 from volseg.fitting.mosaic import Mosaic
 from volseg.fitting.tuning import Trial, first_guess, tune
 from volseg.models.em import VARIANCE_FLOOR
 from volseg.models.gaussian import Mixture
+from volseg.models.softmax import winners
 
 ROUNDS = 2, 3, 3  # the steps of tuning in each
 MEASURED_MORE = 4
@@ -109,6 +109,8 @@ def refine(
         tuned = dataclasses.replace(tuned, sweeps=sweeps)
         if index == len(ROUNDS) - 2:
             tuned = _richer(tuned, trial, held)
+    if held.count is None and trial.score(Sweeps()) < min(trial.score(tuned.sweeps) + 1e-5, 1e-4):
+        tuned = dataclasses.replace(tuned, sweeps=Sweeps())  # Each voxel speaks for itself.
     return tuned, trial
 
 

@@ -1,4 +1,4 @@
-"""Voxels that would mislead a fit: hot pixels, and a plateau of padding or saturation."""
+"""Voxels that would mislead a fit: hot pixels, and a plateau of padding."""
 
 from dataclasses import dataclass
 
@@ -52,6 +52,10 @@ def find_plateau(mosaic: Mosaic) -> Plateau | None:
     count = np.count_nonzero(flat & equal)
     others = inside - np.count_nonzero(equal)
     if count < PLATEAU_SHARE * inside or np.count_nonzero(flat & ~equal) > others / 10:
+        return None
+    # A bright class that saturates has voxels all the way up to the plateau, and is a class.
+    gaps = value[0] - values[0][~equal & mosaic.counted][::5]
+    if gaps.size and np.mean((gaps > 0) & (gaps < 0.1 * np.median(gaps))) > 0.02 * count / others:
         return None
     patches = blur((flat & equal)[None].astype(np.float32), (0, 0.25, 0.25))[0] > 0
     rest = mosaic.with_values(np.where(patches & equal, np.float32(np.nan), values))

@@ -9,7 +9,7 @@ import numpy as np
 from volseg.errors import InputError
 from volseg.filters.base import Filter
 from volseg.filters.sweeps import MAX_COUNT
-from volseg.layers.methods import Method, checked_count, checked_number
+from volseg.methods import Method, checked_count, checked_number
 from volseg.model import MAX_CLASSES, Model
 
 Numbers = float | tuple[float, ...]

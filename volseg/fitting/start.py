@@ -105,8 +105,8 @@ def _level_voxels(mosaic: Mosaic, layers: np.ndarray) -> np.ndarray:
 def roughness_ladder(mosaic: Mosaic) -> Iterator[Level]:
     """Levels that also hold the size of the fine detail, in which noisier classes stand out."""
     detail = np.abs(mosaic.values - blur(mosaic.values, 0.25 * np.array(mosaic.reach))).sum(0)
-    detail = np.sqrt(detail / np.nanmean(detail))
-    layers = np.concatenate([mosaic.values, detail[None] / np.nanstd(detail)])
+    detail = np.sqrt(detail)
+    layers = np.concatenate([mosaic.values, detail[None] / (np.nanstd(detail) or 1)])
     return ladder(mosaic, layers.astype(np.float32), first=3)
 
 

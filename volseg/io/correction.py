@@ -4,8 +4,8 @@ import numpy as np
 
 from volseg.blocks.regions import Region, Shape, extent
 from volseg.blocks.source import Source, View
-from volseg.filters.softmax import total
 from volseg.models.field import Field
+from volseg.models.softmax import total
 
 PRIOR_FLOOR = 0.01  # an atlas is never sure enough to overrule the image
 

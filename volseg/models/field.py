@@ -8,6 +8,7 @@ import numpy as np
 
 KINDS = "multiplicative", "radial"
 DEGREE = 3
+MAX_LOG = 7  # a gain of a thousand
 RADIAL_POWERS = 1, 2, 4, 8  # of the squared radius; cupping is steepest at the rim
 
 Places = tuple[np.ndarray, np.ndarray, np.ndarray]  # z, y and x indices, which broadcast
@@ -81,7 +82,7 @@ class Field:
 
     def at(self, places: Places, channel: int) -> np.ndarray:
         value = self.polynomial(places, channel)
-        return value if self.kind == "radial" else np.exp(value)
+        return value if self.kind == "radial" else np.exp(np.clip(value, -MAX_LOG, MAX_LOG))
 
     def corrected(self, values: np.ndarray, places: Places) -> np.ndarray:
         """Values (C, ...) as they would be with no bias, in float32."""

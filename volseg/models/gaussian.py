@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.filters.softmax import winners
+from volseg.models.softmax import winners
 from volseg.models.value import ArrayValue
 
 PIECE = 2**15  # voxels, whose arrays stay in the cache
@@ -111,6 +111,7 @@ class Moments:
     """Each class's sums about its current mean, where they lose no precision, in float64."""
 
     counts: np.ndarray  # (K,)
+    trusted: np.ndarray  # (K,) the counts, with far voxels discounted if the tails are heavy
     sums: np.ndarray  # (K, C)
     scatter: np.ndarray  # (K, C, C)
     log_likelihood: float
@@ -137,7 +138,8 @@ class Moments:
         gaps = values - mixture.means[:, :, None]
         weighted = gaps * (posterior * trust)[:, None]
         scatter = weighted @ gaps.transpose(0, 2, 1)
-        return cls(posterior.sum(1, dtype=float), weighted.sum(2), scatter, score)
+        counts, trusted = (part.sum(1, dtype=float) for part in (posterior, posterior * trust))
+        return cls(counts, trusted, weighted.sum(2), scatter, score)
 
     def merge(self, other: "Moments") -> "Moments":
         return Moments(
@@ -146,9 +148,9 @@ class Moments:
 
     def update(self, mixture: Mixture, tied: bool, floor: float) -> Mixture:
         """The M step. `floor` is added to each variance."""
-        counts = self.counts + 1e-12 * self.counts.sum()
-        steps = self.sums / counts[:, None]
-        scatter = self.scatter - counts[:, None, None] * steps[:, :, None] * steps[:, None, :]
+        counts, trusted = (part + 1e-12 * part.sum() for part in (self.counts, self.trusted))
+        steps = self.sums / trusted[:, None]
+        scatter = self.scatter - trusted[:, None, None] * steps[:, :, None] * steps[:, None, :]
         covariances = covariances_from(scatter, counts, tied, floor)
         return Mixture(counts / counts.sum(), mixture.means + steps, covariances)
 

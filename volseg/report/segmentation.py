@@ -12,7 +12,7 @@ from volseg.blocks.runner import Runner
 from volseg.colours import class_colour
 from volseg.fitting import sampling
 from volseg.grid import Grid
-from volseg.layers.methods import reach_of
+from volseg.methods import reach_of
 from volseg.report import page, summary, views
 from volseg.report.histogram import histogram
 from volseg.report.views import View

@@ -8,7 +8,7 @@ import numpy as np
 from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import Source
-from volseg.filters.softmax import normalised
+from volseg.models.softmax import normalised
 from volseg.scribbles.appearance import Tally, shares
 from volseg.scribbles.overview import Overview
 

@@ -11,8 +11,8 @@ from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
 from volseg.filters.base import Halo, Surroundings, Voxel
 from volseg.filters.path import Path
-from volseg.filters.softmax import in_pieces, normalised
 from volseg.models.histogram import MAX_CHANNELS
+from volseg.models.softmax import in_pieces, normalised
 from volseg.scribbles import appearance, distance
 from volseg.scribbles.appearance import Tally
 from volseg.scribbles.distance import Interpolated

@@ -20,7 +20,7 @@ from volseg.filters.spec import as_filter
 from volseg.fitting.sampling import SAMPLE_BYTES
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
-from volseg.layers.methods import Method, checked_count
+from volseg.methods import Method, checked_count
 from volseg.scribbles import fused, paper, study
 from volseg.scribbles.distance import Interpolated
 from volseg.scribbles.files import Scribbles, describe_classes

@@ -8,9 +8,9 @@ import numpy as np
 from volseg.blocks import regions
 from volseg.blocks.job import BlockFunction
 from volseg.blocks.regions import Region
-from volseg.filters.softmax import total
 from volseg.filters.sweeps import blur
 from volseg.model import Model
+from volseg.models.softmax import total
 
 TISSUES = "csf", "grey", "white"
 FREEDOM = 0.3  # how far a mixed voxel's fractions may stray from what its neighbours suggest

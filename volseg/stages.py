@@ -14,9 +14,9 @@ import numpy as np
 from volseg.blocks.regions import Region
 from volseg.blocks.sample import valid_voxels
 from volseg.filters.base import Filter, Halo, Surroundings, Voxel
-from volseg.filters.softmax import in_pieces, total
-from volseg.layers.methods import TINY, Method, floored
+from volseg.methods import TINY, Method, floored
 from volseg.model import Model
+from volseg.models.softmax import in_pieces, total
 
 Blocks = Iterator[np.ndarray]
 NO_HALO = 0, 0, 0

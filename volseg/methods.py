@@ -13,10 +13,10 @@ from volseg.blocks import regions
 from volseg.errors import InputError
 from volseg.filters.adaptive import Bilateral
 from volseg.filters.base import MAX_HALO, Filter, Halo, Named, Surroundings, Voxel
-from volseg.filters.softmax import in_pieces, normalised, softmax, total, winners
 from volseg.filters.spec import as_filter
 from volseg.filters.sweeps import MAX_COUNT, Posterior, Sweeps, axis_reach
 from volseg.models.gaussian import Mixture
+from volseg.models.softmax import in_pieces, normalised, softmax, total, winners
 
 NAMES = "auto", "msl", "bf-gmm", "gmm", "gmmf"
 FLOOR = 1e-4  # of a normalised likelihood, so that one outlier cannot veto its neighbourhood

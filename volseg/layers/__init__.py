@@ -1,1 +1,0 @@
-"""Likelihood layers on one block: how they are made, filtered, fused and decided."""
