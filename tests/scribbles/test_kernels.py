@@ -118,7 +118,7 @@ def test_training_is_adam():
 
 @pytest.mark.parametrize(("shape", "spacing"), [((1, 44, 52), (1, 1, 1)), ((8, 20, 24), (2, 1, 1))])
 def test_distances_are_dijkstras(shape, spacing, monkeypatch):
-    monkeypatch.setattr(distance, "PASSES", 40)
+    monkeypatch.setattr(distance, "PASSES", {False: 40, True: 40})
     random = np.random.default_rng(1)
     image = InMemory(random.normal(size=(2, 1, *shape)))
     overview = Overview.of([image], unmixed(2), Voxel(spacing), Threads(1, None, False))

@@ -51,6 +51,18 @@ class Easel:
         self._history: list[Strokes] = []
         self._window: _Window | None = None
         self._taught: tuple[Strokes, Scribbling] | None = None
+        self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Preview two dots, so that the first stroke does not wait for kernels to be loaded."""
+        dots, strokes = (
+            np.stack(np.unravel_index(self._places[[0, -1]], self.shape), 1),
+            self.strokes,
+        )
+        self.strokes = Strokes(self.shape, np.column_stack([dots, dots + 1, [1, 2]]))
+        self.look_at(tuple(slice(at, at + 1) for at in dots[0].tolist()))
+        self.preview()
+        self.strokes = strokes
 
     def stroke(
         self, plane: Sequence[int], points: Sequence[Sequence[float]], radius: float, label: int

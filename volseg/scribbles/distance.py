@@ -14,7 +14,8 @@ from volseg.scribbles.overview import Overview
 
 # Of a unit of length, a unit through another class, a change of share, and a usual jump in colour.
 COSTS = 0.2, 20.0, 150.0, 2.0
-PASSES = 8  # A path may turn back on itself about this often.
+# A path may turn back on itself about this often: in a plane, and in a volume, where it need less.
+PASSES = {False: 8, True: 4}
 UNREACHED, NEAR = 1e6, 2.0
 SURENESS, RELEARNT = 4, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
 
@@ -33,7 +34,7 @@ def nearness(overview: Overview, likeness: np.ndarray, seeds: Sequence[np.ndarra
         own[:, :count] = likeness[group].T
         for lane, cells in enumerate(seeds[group]):
             distances[cells, lane] = 0
-        relax(distances, own, jumps, offsets, lengths, costs, PASSES)
+        relax(distances, own, jumps, offsets, lengths, costs, PASSES[overview.shape[0] > 1])
         found[group] = distances[:, :count].T
     return -np.log(found + np.float32(NEAR))
 

@@ -28,10 +28,10 @@ VETO = 4.0  # the most that a source, or a voxel, can say against a class
 SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
 LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
 ROUNDS = 4
-EFFORTS = 1.5, 0.5  # on the network, where distance is not trusted and where it is
+EFFORTS = 1.0, 0.5  # on the network, where distance is not trusted and where it is
 # The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
-REACHES = {False: (1.5, 6.0), True: (0.8, 1.8)}
-CONTRAST, SHARPNESS = 1.2, 1.5
+REACHES = {False: (2.0, 6.0), True: (0.8, 1.5)}
+CONTRAST, SHARPNESS = 2.2, 1.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class Fused:
         limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
         skills = held_out(study, examples, limits, seed)
         levels, effort = study.scales.feature_levels(study.mixing), skills.between(*EFFORTS)
-        network = Network.trained(examples.features, examples.classes, levels, seed, effort)
+        # Texture's features include the colours, so if it predicts worse it has learnt by heart.
+        caution = float(np.clip(skills.appearance / max(skills.texture, 0.01), 1, 1.5)) ** 2
+        features, classes = examples.features, examples.classes
+        network = Network.trained(features, classes, levels, seed, effort, caution)
         # An object's colours are too few in its strokes for its size to be told from them.
         power = SHARE_POWER * (1 - skills.trust)
         network = network.shifted(
@@ -118,7 +121,8 @@ def _class_shares(scores: np.ndarray) -> np.ndarray:
 
 def smoothing(scales: Scales, skills: Skills, contrast: float) -> Path:
     reach = skills.between(*REACHES[scales.solid])
-    return Path(tuple(round(reach * part, 3) for part in scales.aspect), CONTRAST * contrast)
+    reaches = tuple(round(reach * part, 3) for part in scales.aspect)
+    return Path(reaches, CONTRAST * contrast, tuple(round(1.6 * each) for each in reaches))
 
 
 def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
@@ -148,6 +152,24 @@ class Scorer:
         return smoothing(self.model.scales, self.model.skills, self.model.contrast)
 
     def __call__(
+        self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None
+    ) -> np.ndarray:
+        if self.model.scales.aspect[0] or len(around.inside) == 1:
+            return self._block(image, around, keep, near)
+        # Slices that share nothing go one by one, in memory that the last has just used.
+        layers = np.empty((self.model.classes, *regions.extent(keep)), np.float32)
+        for index, z in enumerate(range(keep[0].start, keep[0].stop)):
+            plane = slice(z, z + 1)
+            own = dataclasses.replace(around, inside=around.inside[plane])
+            layers[:, index : index + 1] = self._block(
+                image[:, plane],
+                own,
+                (slice(0, 1), *keep[1:]),
+                None if near is None else near[:, plane],
+            )
+        return layers
+
+    def _block(
         self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None
     ) -> np.ndarray:
         wanted = regions.widen(keep, self.filter.halo(around.voxel), around.inside.shape)

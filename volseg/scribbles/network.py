@@ -8,7 +8,7 @@ import numpy as np
 from volseg.models.value import ArrayValue
 
 BATCH, RATE, DECAY = 96, 0.02, 0.05
-STEPS, MAX_STEPS = 600, 4000  # for 3,000 examples, and for any number
+STEPS, MAX_STEPS = 600, 6000  # for 3,000 examples, and for any number
 NOISE, NOISE_GROWTH = 0.7, 0.75  # at level 3 with 1,000 examples a class; its power of the scale
 NOISE_ROWS = 2039
 LEAST_SPREAD = 0.01  # of the image's own, which is the features' unit
@@ -34,6 +34,7 @@ class Network(ArrayValue):
         levels: np.ndarray,
         seed: int,
         effort: float = 1.0,
+        caution: float = 1.0,
     ) -> "Network":
         """From features (n, F) at these levels (F,), with classes (n,) from 0 that all occur.
 
@@ -53,7 +54,7 @@ class Network(ArrayValue):
         centre, spread = probe.mean((0, 1)), np.maximum(probe.std((0, 1)), LEAST_SPREAD)
         within = np.maximum(np.sqrt(probe.var(0).mean(0)), LEAST_SPREAD)
         scarcity = (1000 / np.exp(np.log(sizes).mean())) ** 0.5
-        widths = NOISE * within / spread * 2.0 ** ((levels - 3) * NOISE_GROWTH) * scarcity
+        widths = caution * NOISE * within / spread * 2.0 ** ((levels - 3) * NOISE_GROWTH) * scarcity
         noise = _unit_noise(width) * widths.astype(np.float32)
         weights = random.normal(0, 0.1, (width + 1 + count, LANES)).astype(np.float32)
         batches = draws.ravel()[: steps * BATCH].reshape(steps, BATCH)

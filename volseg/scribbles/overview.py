@@ -17,7 +17,8 @@ from volseg.filters.base import Voxel
 from volseg.filters.frame import steps_within
 from volseg.scribbles.mixing import Mixing
 
-MAX_CELLS, SMALLEST_CELL = 2**16, 4
+SMALLEST_CELL = 4
+MAX_CELLS = {False: 2**16, True: 2**15}  # in a plane, and in a volume, whose cells have more links
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def cell_shape(shape: Shape, spacing: tuple[float, ...]) -> Shape:
             max(2 * min(round(edge * finest / step / 2), n // 2), 1)
             for step, n in zip(spacing, shape, strict=True)
         )
-        if math.prod(regions.counts(shape, cell)) <= MAX_CELLS:
+        if math.prod(regions.counts(shape, cell)) <= MAX_CELLS[shape[0] > 1]:
             break
     return cell
 
