@@ -15,7 +15,7 @@ from volseg.blocks.runner import Threads
 from volseg.blocks.source import InMemory
 from volseg.filters.base import Voxel
 from volseg.scribbles import distance, paper
-from volseg.scribbles.appearance import BLUR, FLOOR, shares
+from volseg.scribbles.appearance import BLURS, FLOOR, shares
 from volseg.scribbles.mixing import Mixing
 from volseg.scribbles.network import Network
 from volseg.scribbles.network_kernel import train
@@ -159,7 +159,7 @@ def test_interpolation_between_cells():
 
 def test_shares_are_blurred_and_floored_histograms():
     counts = np.random.default_rng(0).poisson(0.2, (3, 64, 64)).astype("f")
-    blurred = ndimage.gaussian_filter(counts, BLUR * 64, mode="constant", radius=2, axes=(1, 2))
+    blurred = ndimage.gaussian_filter(counts, BLURS[2], mode="constant", radius=2, axes=(1, 2))
     likelihood = blurred / blurred.sum((1, 2), keepdims=True) + FLOOR / 64**2
     np.testing.assert_allclose(
         shares(counts), (likelihood / likelihood.sum(0)).reshape(3, -1), 1e-4

@@ -8,7 +8,7 @@ from volseg.models.histogram import MAX_CHANNELS, Histogram
 from volseg.models.value import ArrayValue
 
 BINS = {1: 128, 2: 64, 3: 24}  # by the number of channels
-BLUR = 0.7 / 32  # of a channel's range
+BLURS = {1: 2.8, 2: 1.4, 3: 0.7}  # in bins
 FLOOR = 0.1  # the share of a class that is spread over all bins
 
 
@@ -51,9 +51,9 @@ class Tally(ArrayValue):
 
 def shares(counts: np.ndarray) -> np.ndarray:
     """Each class's probability (K, flat bins), from its counts (K, bins, ...) after a blur."""
-    count, bins = counts.shape[:2]
-    radius = round(1.5 * BLUR * bins)
-    weights = np.exp(-0.5 * (np.arange(radius + 1) / (BLUR * bins)) ** 2).astype(np.float32)
+    count, blur = len(counts), BLURS[counts.ndim - 1]
+    radius = round(1.5 * blur)
+    weights = np.exp(-0.5 * (np.arange(radius + 1) / blur) ** 2).astype(np.float32)
     for axis in range(1, counts.ndim):
         lines = np.moveaxis(counts, axis, 0)
         blurred = lines.copy("K")

@@ -17,7 +17,7 @@ COSTS = 0.2, 20.0, 150.0, 2.0
 # A path may turn back on itself about this often: in a plane, and in a volume, where it need less.
 PASSES = {False: 8, True: 4}
 UNREACHED, NEAR = 1e6, 2.0
-SURENESS, RELEARNT = 4, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
+SURENESS, RELEARNT = 5, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
 
 
 def nearness(overview: Overview, likeness: np.ndarray, seeds: Sequence[np.ndarray]) -> np.ndarray:

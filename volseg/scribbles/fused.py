@@ -27,7 +27,7 @@ EXAMPLES = 2**15  # of each class
 VETO = 4.0  # the most that a source, or a voxel, can say against a class
 SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
 LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
-ROUNDS = 4
+ROUNDS = 6
 EFFORTS = 1.0, 0.5  # on the network, where distance is not trusted and where it is
 # The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
 REACHES = {False: (2.0, 6.0), True: (0.8, 1.5)}

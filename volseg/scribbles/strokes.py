@@ -1,5 +1,6 @@
 """Strokes, held as boxes of voxels so that their size follows the paint and not the image."""
 
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,7 +32,7 @@ class Strokes(Source):
         self.boxes = np.asarray(boxes, np.int32).reshape(-1, 9)
         self.low, self.high, self.values = self.boxes[:, :4], self.boxes[:, 4:8], self.boxes[:, 8]
 
-    @property
+    @functools.cached_property
     def labels(self) -> tuple[int, ...]:
         return tuple(np.unique(self.values).tolist())
 
