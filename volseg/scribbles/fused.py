@@ -27,7 +27,7 @@ EXAMPLES = 2**15  # of each class
 VETO = 4.0  # the most that a source, or a voxel, can say against a class
 SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
 LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
-ROUNDS = 6
+ROUNDS = {False: 6, True: 2}  # of learning the colours again, in a plane and in a volume
 EFFORTS = 1.0, 0.5  # on the network, where distance is not trusted and where it is
 # The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
 REACHES = {False: (2.0, 6.0), True: (0.8, 1.5)}
@@ -75,7 +75,7 @@ class Fused:
         if overview is None:
             return self.unguided(), None
         seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]
-        rounds = 1 + round((ROUNDS - 1) * self.skills.trust)
+        rounds = 1 + round((ROUNDS[overview.shape[0] > 1] - 1) * self.skills.trust)
         near, table = distance.spread(overview, self.tally, seeds, rounds)
         near = overview.unflattened(near - near.max(0)) * np.float32(
             self.skills.weights["distance"]
@@ -122,7 +122,9 @@ def _class_shares(scores: np.ndarray) -> np.ndarray:
 def smoothing(scales: Scales, skills: Skills, contrast: float) -> Path:
     reach = skills.between(*REACHES[scales.solid])
     reaches = tuple(round(reach * part, 3) for part in scales.aspect)
-    return Path(reaches, CONTRAST * contrast, tuple(round(1.6 * each) for each in reaches))
+    depth, *across = (round(1.6 * each) for each in reaches)
+    # A slice's preview must score every plane that the filter reaches.
+    return Path(reaches, CONTRAST * contrast, (min(depth, 1), *across))
 
 
 def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
