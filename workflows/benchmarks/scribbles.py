@@ -14,6 +14,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import psutil
 import scale
 import stroke_cases as cases
 import zarr
@@ -90,16 +91,20 @@ def preview(folder: Path) -> None:
         "isbi2012": "'sections.zarr', spacing=(50, 4, 4)",
         "4 GiB isotropic volume": repr(scale.repeated(folder, LARGE).name),
     }
-    heading("image", "median s", "slowest s")
+    heading("image", "median s", "slowest s", "kernel's CPU s, median", "most")
     for name, arguments in images.items():
         code = f"import volseg\nvolseg.paint({arguments}, classes=['a', 'b', 'c'])"
         with lab.painter_page(folder, code) as page:
-            random, delays = np.random.default_rng(0), []
+            started = psutil.Process().children(recursive=True)
+            kernel = next(each for each in started if "ipykernel_launcher" in each.cmdline())
+            random, delays, spent = np.random.default_rng(0), [], []
             for index in range(16):
                 page.get_by_label(f"Class {1 + index % 3}", exact=True).check()
                 path = random.uniform(150, 360, 2) + random.normal(0, 25, (4, 2)).cumsum(0)
                 delays.append(lab.drag(page, path.tolist()))
-            row(name, np.median(delays[1:]), max(delays[1:]))  # One class has no overlay.
+                spent.append(sum(kernel.cpu_times()[:2]))
+            delays, work = delays[1:], np.diff(spent)  # One class has no overlay.
+            row(name, np.median(delays), max(delays), np.median(work), work.max())
 
 
 def memory(folder: Path) -> None:
