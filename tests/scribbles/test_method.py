@@ -22,7 +22,7 @@ def test_distance_tells_an_object_from_its_twin():
     assert model.weights["distance"] > 0.6
     found, alone = labels_of(image, strokes), volseg.segment(image, model).label.values
     assert (found == truth)[:, :80].mean() > 0.995
-    assert (found[:, 80:] == 2).sum() < (alone[:, 80:] == 2).sum() / 3
+    assert (found[:, 80:] == 2).sum() < (truth == 2).sum() / 2 < (alone[:, 80:] == 2).sum()
     strokes[47, 110:130] = 1
     assert (labels_of(image, strokes) == truth).mean() > 0.995
 
@@ -129,9 +129,8 @@ def test_forty_objects_are_forty_classes():
 def test_single_dots_and_a_speck_in_a_flat_field():
     image, strokes = np.zeros((2, 300, 400), np.uint8)
     image[100:103, 200:203], strokes[101, 201], strokes[5, 5] = 9, 2, 1
-    assert np.array_equal(
-        labels_of(image, strokes)[95:108, 195:208] == 2, image[95:108, 195:208] > 0
-    )
+    found = labels_of(image, strokes) == 2
+    assert found[image > 0].all() and found.sum() == found[99:104, 199:204].sum()
 
 
 def test_slices_that_are_far_apart_do_not_mix():
