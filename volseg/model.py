@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +13,13 @@ from volseg.methods import Method
 from volseg.models.field import Field
 from volseg.models.gaussian import Mixture
 from volseg.models.histogram import Histogram
+from volseg.models.stored import StoredModel
 
-FORMAT, VERSION = "volseg-model", 1
 MAX_CLASSES, MAX_CHANNELS = 255, 256
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(StoredModel):
     """An immutable value, fitted once for a whole image by `volseg.fit`.
 
     Attributes
@@ -146,10 +145,8 @@ class Model:
         ):
             raise ValueError("its parts differ in their classes or channels")
 
-    def to_dict(self) -> dict[str, Any]:
+    def _fields(self) -> dict[str, Any]:
         fields = {
-            "format": FORMAT,
-            "version": VERSION,
             "mixture": self.mixture.to_dict(),
             "method": self.method.to_dict(),
             "sweeps": self.sweeps and dataclasses.asdict(self.sweeps),
@@ -165,42 +162,19 @@ class Model:
             fields["method"] = {**self.method.to_dict(), "filter": None}
         return {name: value for name, value in fields.items() if value is not None}
 
-    def to_json(self) -> str:
-        """The model as JSON text, from which `from_json` gives back an equal one."""
-        return json.dumps(self.to_dict(), indent=None if self.histogram else 2) + "\n"
-
     @classmethod
-    def from_json(cls, text: str | bytes, name: str = "The text") -> "Model":
-        """The model in some JSON text. `name` is what an error calls that text."""
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not a volseg model: it is not JSON ({error}).") from error
-        return cls.from_dict(fields, name)
-
-    @classmethod
-    def from_dict(cls, fields: Any, name: str = "The record") -> "Model":
-        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-            raise InputError(f"{name} is not a volseg model. Make one with --save-model.")
-        if isinstance(fields.get("version"), int) and fields["version"] > VERSION:
-            raise InputError(f"{name} is a model from a newer volseg. Upgrade volseg.")
-        try:
-            model = cls(
-                Mixture(**fields["mixture"]),
-                **{
-                    key: _PARTS[key](**value) if key in _PARTS else value
-                    for key, value in fields.items()
-                    if key not in ("format", "version", "mixture") and value is not None
-                },
-            )
-            model.check()
-        except (InputError, LookupError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise InputError(f"{name} is a damaged volseg model: {cause}. Fit it again.") from error
+    def _from_fields(cls, fields: dict[str, Any]) -> "Model":
+        given = {key: value for key, value in fields.items() if value is not None}
+        parts = {key: _PARTS[key](**given[key]) for key in given if key in _PARTS}
+        model = cls(
+            parts.pop("mixture"), **{k: v for k, v in (given | parts).items() if k != "mixture"}
+        )
+        model.check()
         return model
 
 
 _PARTS: dict[str, Any] = {
+    "mixture": Mixture,
     "method": Method,
     "sweeps": Sweeps,
     "field": Field,

@@ -13,7 +13,7 @@ from volseg.cli import jobs
 from volseg.cli.options import Running
 from volseg.errors import InputError
 from volseg.grid import Grid
-from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
+from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs, write_text
 from volseg.io.formats import is_url, local_path, split_suffix
 from volseg.report.summary import plain_unit
 from volseg.report.table import csv_text
@@ -69,7 +69,7 @@ def run_each(
             rows.append((image, target, f"failed: {error}"))
             failures += 1
     if not running.dry_run:
-        jobs.write_text(table, csv_text(COLUMNS, rows))
+        write_text(table, csv_text(COLUMNS, rows))
         running.say(
             f"Wrote {Path(folder, TABLE)}: {len(images) - failures} done, {failures} failed."
         )

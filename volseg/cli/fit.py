@@ -39,6 +39,7 @@ def fit(
         raise InputError("Give either --classes with a number, or --scribbles with strokes.")
     from volseg.cli import jobs, scribbling, tables
     from volseg.fitting.sampling import SAMPLE_BYTES
+    from volseg.io.destination import write_text
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
     from volseg.io.scratch import Scratch
@@ -66,9 +67,9 @@ def fit(
         recipe = recipe.prepared(inputs.staged(runner, scratch), runner)
         model = recipe.model
         assert model is not None
-        jobs.write_text(output, model.to_json())
+        write_text(output, model.to_json())
         if report:
-            jobs.write_text(report, reporting.report(recipe, runner))
+            write_text(report, reporting.report(recipe, runner))
     running.say(f"Wrote {' and '.join(filter(None, [output, report]))}")
     running.say(tables.settings_table(model, inputs.grid) + "\n")
     running.say(tables.model_table(model))

@@ -28,6 +28,7 @@ def info(
     from volseg.grid import Grid
     from volseg.io.destination import manifest_at, unfinished_record
     from volseg.io.formats import is_url, local_path, open_uncropped
+    from volseg.report.summary import describe_spacing
     from volseg.units import format_shape
 
     place = local_path(path)
@@ -68,7 +69,7 @@ def info(
         ("Format", kind),
         ("Shape", f"{format_shape(facts['shape'])} ({', '.join(dims)})"),
         ("Values", dtype),
-        ("Voxels", tables.describe_spacing(grid)),
+        ("Voxels", describe_spacing(grid)),
     ]
     if grid.channel_names:
         rows.append(("Channels", ", ".join(map(str, grid.channel_names))))

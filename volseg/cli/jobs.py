@@ -9,17 +9,18 @@ from typing import Any
 from volseg.blocks import regions
 from volseg.blocks.runner import BASE_BYTES, Runner
 from volseg.cli.options import Running, Storing
-from volseg.cli.tables import aligned, describe_spacing
+from volseg.cli.tables import aligned
 from volseg.errors import InputError
 from volseg.grid import pick
 from volseg.io.destination import existing_folder, record_at, refuse_inputs
-from volseg.io.destination import write_text as write_text
 from volseg.io.folder import FolderWriter
 from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
 from volseg.io.reader import reading
-from volseg.model import FORMAT, Model
+from volseg.model import Model
+from volseg.models.stored import FORMAT
 from volseg.report.page import GENERATOR
+from volseg.report.summary import describe_spacing
 from volseg.saving import Recipe, Saving
 from volseg.units import format_bytes, format_shape
 

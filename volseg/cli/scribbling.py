@@ -7,7 +7,7 @@ from volseg.blocks.runner import Runner
 from volseg.cli import cohort, jobs, tables
 from volseg.cli.options import Modelling, Reading, Running, Storing
 from volseg.errors import InputError
-from volseg.io.destination import record_at
+from volseg.io.destination import record_at, write_text
 from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
 from volseg.io.scratch import Scratch
@@ -103,7 +103,7 @@ class Request:
         if record:
             model = ScribbleModel.from_dict(record[KEY])
             if save_model:
-                jobs.write_text(save_model, model.to_json())
+                write_text(save_model, model.to_json())
             if self.scribbles is not None:
                 running.say(source_table(model) + "\n")
             running.say(tables.volume_table(record, task.recipe.grid))
@@ -121,5 +121,5 @@ class Request:
                 return
             model = recipe.prepared(recipe.inputs.staged(runner, scratch), runner).model
         assert model is not None
-        jobs.write_text(output, model.to_json())
+        write_text(output, model.to_json())
         running.say(f"Wrote {output}\n{source_table(model)}")

@@ -70,6 +70,7 @@ def segment(
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
     from volseg.blocks.runner import Runner
     from volseg.cli import cohort, jobs, scribbling, tables
+    from volseg.io.destination import write_text
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
     from volseg.model import Model
@@ -107,14 +108,14 @@ def segment(
         def describe(recipe: Segmentation, record: dict[str, Any]) -> None:
             from volseg.report import segmentation
 
-            jobs.write_text(str(report), segmentation.report(recipe, runner, record))
+            write_text(str(report), segmentation.report(recipe, runner, record))
             running.say(f"Wrote {report}")
 
         record = jobs.carry_out(task, running, describe if report else None)
     if record:
         fitted = Model.from_dict(record["model"])
         if save_model:
-            jobs.write_text(save_model, fitted.to_json())
+            write_text(save_model, fitted.to_json())
         running.say(tables.settings_table(fitted, task.recipe.grid) + "\n")
         running.say(tables.volume_table(record, task.recipe.grid))
     return 0

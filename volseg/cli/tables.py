@@ -8,7 +8,6 @@ import numpy as np
 from volseg.grid import Grid
 from volseg.model import Model
 from volseg.report import summary
-from volseg.report.summary import describe_spacing as describe_spacing
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:

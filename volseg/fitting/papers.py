@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from volseg.errors import InputError
+from volseg.errors import InputError, warn
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.membrane import Membrane
 from volseg.filters.windows import Gaussian
@@ -35,13 +35,19 @@ def plain_mixture(mosaic: Mosaic, start: Mixture, tied: bool, family: str, seed:
             start,
             functools.partial(Moments.of, values=points, mass=mass, degrees=degrees),
             tied,
-            200,
+            em.MAX_STEPS,
             1e-5,
         )
         for degrees in (DEGREES if family == "student" else (None,))
     }
     degrees = max(climbs, key=lambda key: climbs[key].score)
-    return Model(climbs[degrees].mixture, degrees=degrees)
+    return Model(settled(climbs[degrees]), degrees=degrees)
+
+
+def settled(climb: em.Climb) -> Mixture:
+    if not climb.converged:
+        warn("EM stopped at its limit of steps. The classes overlap, and their means are rough.")
+    return climb.mixture
 
 
 def with_tails(mosaic: Mosaic, labels: np.ndarray, classes: Mixture, tied: bool) -> Model:

@@ -14,6 +14,7 @@ from volseg.blocks.source import Source
 from volseg.filters.sweeps import Taps
 from volseg.fitting.imaging import regress
 from volseg.fitting.mosaic import Mosaic, Scale
+from volseg.fitting.papers import settled
 from volseg.fitting.rounds import Tuned
 from volseg.models import em
 from volseg.models.gaussian import Mixture, Moments
@@ -48,7 +49,7 @@ class Passes:
         def expect(mixture: Mixture) -> Moments:
             return self._over(functools.partial(_moments, mixture, degrees), len(mixture.means))
 
-        return em.climb(mixture, expect, mixture.tied, MAX_PASSES, TOLERANCE).mixture
+        return settled(em.climb(mixture, expect, mixture.tied, MAX_PASSES, TOLERANCE))
 
     def _over(self, statistic: Callable[[Mosaic], Any], classes: int) -> Any:
         sources = self.sources

@@ -1,24 +1,23 @@
 """What strokes have taught, as a value that can be saved and applied to other images."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from volseg.errors import InputError
-from volseg.model import FORMAT as ANY_MODEL
+from volseg.models.stored import StoredModel
 from volseg.scribbles.fused import Fused
 from volseg.scribbles.paper import Paper
 from volseg.scribbles.strokes import MAX_LABEL
 
-FORMAT, VERSION = f"{ANY_MODEL}-of-scribbles", 1
+FORMAT = f"{StoredModel.format}-of-scribbles"
 KEY = "scribble_model"  # in an output's record, and in a dataset's attributes
 METHODS: dict[str, Any] = {"auto": Fused, "msl": Paper}
 
 
 @dataclass(frozen=True)
-class ScribbleModel:
+class ScribbleModel(StoredModel):
     """The appearance and texture of painted classes, from ``volseg.fit(image, scribbles=...)``.
 
     Attributes
@@ -29,6 +28,7 @@ class ScribbleModel:
         One for each label; empty where a class has none.
     """
 
+    format = FORMAT
     labels: tuple[int, ...]
     names: tuple[str, ...]
     learnt: Fused | Paper
@@ -63,35 +63,14 @@ class ScribbleModel:
         weights = ", ".join(f"{name} {share:.0%}" for name, share in self.weights.items())
         return f"<ScribbleModel {self.method} of the labels {list(self.labels)}: {weights}>"
 
-    def to_dict(self) -> dict[str, Any]:
-        head = {"format": FORMAT, "version": VERSION, "method": self.method}
-        return {**head, "labels": self.labels, "names": self.names, **self.learnt.to_dict()}
-
-    def to_json(self) -> str:
-        """The model as JSON text, from which `from_json` gives back an equal one."""
-        return json.dumps(self.to_dict()) + "\n"
+    def _fields(self) -> dict[str, Any]:
+        classes = {"labels": self.labels, "names": self.names}
+        return {"method": self.method, **classes, **self.learnt.to_dict()}
 
     @classmethod
-    def from_json(cls, text: str | bytes, name: str = "The text") -> "ScribbleModel":
-        """The model in some JSON text. `name` is what an error calls that text."""
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not a volseg model: it is not JSON ({error}).") from error
-        return cls.from_dict(fields, name)
-
-    @classmethod
-    def from_dict(cls, fields: Any, name: str = "The record") -> "ScribbleModel":
-        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-            raise InputError(f"{name} is not a model of scribbles. Make one with --save-model.")
-        if fields.get("version") != VERSION:
-            raise InputError(f"{name} is a model from a newer volseg. Upgrade volseg.")
-        try:
-            labels, names = tuple(map(int, fields["labels"])), tuple(map(str, fields["names"]))
-            rising = list(labels) == sorted(set(labels)) and 2 <= len(labels) == len(names) <= 255
-            if not (rising and labels[0] > 0 and labels[-1] <= MAX_LABEL):
-                raise ValueError("its labels are out of range")
-            return cls(labels, names, METHODS[fields["method"]].from_dict(fields, len(labels)))
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise InputError(f"{name} is a damaged volseg model: {cause}. Fit it again.") from error
+    def _from_fields(cls, fields: dict[str, Any]) -> "ScribbleModel":
+        labels, names = tuple(map(int, fields["labels"])), tuple(map(str, fields["names"]))
+        rising = list(labels) == sorted(set(labels)) and 2 <= len(labels) == len(names) <= 255
+        if not (rising and labels[0] > 0 and labels[-1] <= MAX_LABEL):
+            raise ValueError("its labels are out of range")
+        return cls(labels, names, METHODS[fields["method"]].from_dict(fields, len(labels)))
