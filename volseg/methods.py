@@ -20,7 +20,7 @@ from volseg.models.softmax import in_pieces, normalised, softmax, total, winners
 
 NAMES = "auto", "msl", "bf-gmm", "gmm", "gmmf"
 FLOOR = 1e-4  # of a normalised likelihood, so that one outlier cannot veto its neighbourhood
-TEMPERATURE, STEPS, COUPLING = 0.05, 6, 4.5
+TEMPERATURE, STEPS, COUPLING = 0.05, 8, 4.5
 TINY = np.float32(1e-30)
 
 
@@ -69,12 +69,12 @@ class Method:
         return not self.filter or all(isinstance(part, Named) for part in self.filter.parts)
 
     def with_default_filter(self, voxel: Voxel) -> "Method":
-        """For bf-gmm, the paper's width in 2-D, and in 3-D a window with as many voxels."""
+        """For bf-gmm, a window with about as many voxels in 3-D as in 2-D."""
         if self.name != "bf-gmm" or self.filter:
             return self
-        widths = (1.0 if voxel.linked[0] else 3.0) * np.sqrt(reach_of(voxel))
+        widths = (1.0 if voxel.linked[0] else 2.0) * np.sqrt(reach_of(voxel))
         return dataclasses.replace(
-            self, filter=Bilateral(tuple(widths.round(3)), 1.0, guide="layer")
+            self, filter=Bilateral(tuple(widths.round(3)), 1.2, guide="layer")
         )
 
     def halo(self, voxel: Voxel) -> Halo:
