@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks import regions
 from volseg.blocks.job import Job, Output
 from volseg.blocks.runner import Runner
-from volseg.blocks.source import Source
+from volseg.blocks.sample import probe
 from volseg.errors import InputError, InputWarning
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.spec import as_filter
@@ -18,13 +17,13 @@ from volseg.filters.sweeps import RING_BYTES, ring_bytes
 from volseg.grid import Grid
 from volseg.io.inputs import CYLINDER, Inputs, digest
 from volseg.io.selection import Selection
+from volseg.io.volume import typed_axes
 from volseg.methods import Method
 from volseg.model import MAX_CLASSES, Model
 from volseg.segmentation import LAYER_COPIES, label_grid, label_outputs, voxel_of
 from volseg.stages import Fused, Given, Likelihood, Restricted, Smoothed, Stage, Staged
 
 KINDS = None, "probability", "log"
-PROBE_VOXELS = 2**12
 MAX_UNNAMED_CLASSES = 64
 
 
@@ -59,12 +58,17 @@ class Layering:
             raise InputError(f"The kind of layers is 'probability' or 'log', not {kind!r}.")
         inputs = _with_class_axis(layers, selection)
         source = inputs.joined().source
+        if any(image.stored and image.stored.labels for image in inputs.images):
+            raise InputError(
+                f"{inputs.name} holds labels. Give the probabilities that go with it, such as a "
+                "store's subgroup probability."
+            )
         if source.channels > MAX_CLASSES:
             raise InputError(
                 f"{inputs.name} has {source.channels} layers, and the limit is {MAX_CLASSES}. "
                 "Name its axes with --axes, the classes' as c."
             )
-        values = _probe(source) if kind is None or source.channels == 1 else np.zeros((1, 0))
+        values = probe(source) if kind is None or source.channels == 1 else np.zeros((1, 0))
         top = float(values.max(initial=0))
         large = kind is None and source.dtype.kind == "f" and top > 1.001 and values.min() >= 0
         if large and not _sums_are_constant(values):
@@ -181,16 +185,6 @@ def _described(value: Any) -> Any:
     return value
 
 
-def _probe(source: Source) -> np.ndarray:
-    """Finite values (c, n) from three small boxes along the diagonal."""
-    shape = source.shape
-    box = regions.clip(regions.grow((1,) * 4, shape, PROBE_VOXELS, (0, 1, 1, 1)), shape)
-    corners = (np.subtract(shape, box) * quarter // 4 for quarter in (1, 2, 3))
-    boxes = (source.read(regions.shift(regions.whole(box), c.tolist())) for c in corners)
-    values = np.concatenate([part.reshape(source.channels, -1) for part in boxes], 1).astype(float)
-    return values[:, np.isfinite(values).all(0) & values.any(0)]
-
-
 def _sums_are_constant(values: np.ndarray) -> bool:
     """Whether these are probabilities, or their logarithms, with one sum over the classes."""
     sums = (np.exp(values) if values.max(initial=0) <= 0 else values).sum(0)
@@ -203,23 +197,27 @@ def _with_class_axis(layers: Any, selection: Selection) -> Inputs:
         warnings.filterwarnings("ignore", "Took .* for a volume", InputWarning)
         usual = Inputs.open(layers, None, selection)
     volume = usual.images[0]
-    axes = volume.array_axes or getattr(volume.source, "axes", "")
+    axes, unnamed = typed_axes(volume), volume.stored and "?" in volume.stored.axes
     bare = bool(volume.array_axes) and not hasattr(layers, "dims")
-    if selection.axes or len(usual.images) > 1 or ("c" in axes and not bare):
+    if selection.axes or len(usual.images) > 1:
         return usual
-    lengths = volume.grid.lengths(axes.replace("1", ""), volume.source.channels)
+    if "c" in axes and (not (bare or unnamed) or _sums_are_constant(probe(usual.joined().source))):
+        return usual
+    lengths = volume.grid.lengths(axes, volume.source.channels)
     space = "tzyx"[1 - len(axes) :]
     choices = {"c" + space: lengths[0], space + "c": lengths[-1]} if 2 < len(axes) < 6 else {}
+    if len(axes) == 5:  # A network's batch comes first.
+        choices = {"tczyx": lengths[1], "tzyxc": lengths[-1]}
     if "t" in axes and "c" not in axes:
         choices = {axes.replace("t", "c"): volume.grid.shape[0]}
     found = [
         Inputs.open(layers, None, dataclasses.replace(selection, axes=choice))
         for choice in sorted(choices, key=choices.__getitem__)
-        if choices[choice] <= MAX_UNNAMED_CLASSES
+        if 1 < choices[choice] <= MAX_UNNAMED_CLASSES
     ]
     for inputs in found:
-        if _sums_are_constant(_probe(inputs.joined().source)):
+        if _sums_are_constant(probe(inputs.joined().source)):
             return inputs
-    if found and (bare or "t" in axes):
+    if found and (bare or "t" in axes or "c" in axes):
         return found[0]
     return usual

@@ -10,8 +10,8 @@ import numpy as np
 from volseg.blocks.job import BlockFunction, Job, Output
 from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
-from volseg.blocks.sample import any_inside
-from volseg.errors import InputError
+from volseg.blocks.sample import any_inside, probe
+from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
 from volseg.filters.sweeps import RING_BYTES, Posterior, Sweeps, ring_bytes
 from volseg.fitting.fit import fit_model
@@ -21,11 +21,13 @@ from volseg.fitting.settings import Fitting
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
 from volseg.io.selection import Selection
+from volseg.io.volume import typed_axes
 from volseg.methods import reach_of
 from volseg.model import Model
 from volseg.stages import Layered
 
 OUTPUTS = ("label", "probability", "confidence")
+FAR = 8  # widths of the noise
 LAYER_COPIES = 8  # of a block's layers, that a filter and its method hold at once
 
 
@@ -49,8 +51,7 @@ def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
         axes = ("c" * (prior.ndim - len(like)) + like) if bare else None
         maps = Inputs.open(prior, None, Selection(axes))
         if maps.grid.shape[0] > inputs.grid.shape[0] == 1:
-            stored = maps.images[0].array_axes or getattr(maps.images[0].source, "axes", "")
-            maps = Inputs.open(prior, None, Selection(stored.replace("t", "c")))
+            maps = Inputs.open(prior, None, Selection(typed_axes(maps.images[0]).replace("t", "c")))
         inputs = inputs.beside(maps)
     return inputs
 
@@ -139,6 +140,8 @@ class Segmentation:
             model = fit_model(inputs, self.fitting, self.voxel, runner)
         elif inputs.mask is not None and not any_inside(inputs.sources()[-1], runner):
             raise empty_mask(inputs)
+        if self.fitting.given:
+            _check_scale(model, inputs)
         return dataclasses.replace(self, inputs=inputs, fitted=model)
 
     def job(self) -> Job:
@@ -192,6 +195,18 @@ class _Padded:
             layer = layers[nearest if name == "probability" else 0]
             np.copyto(layer, nearest + 1 if name == "label" else 1, where=(flat & inside)[keep])
         return results
+
+
+def _check_scale(model: Model, inputs: Inputs) -> None:
+    source = inputs.joined().source
+    values = np.zeros((1, 0)) if source.in_graph else probe(source)
+    if values.size and np.ptp(values) and model.family == "gaussian":
+        far = model.mixture.log_joint(values, None)[1].min(0) > FAR**2
+        if far.mean() > 0.99:
+            warn(
+                f"The values of {inputs.name}, about {np.median(values[0]):.4g}, are far from "
+                "every class of the model. Check that it has the scale of the fitted image."
+            )
 
 
 def _unfitted(*arguments: Any) -> Any:

@@ -43,7 +43,7 @@ def error(result, clean):
 def test_blocks_equal_the_whole(shape, channels, block, spacing, kind, masked):
     image = np.stack([np.abs(noised(scene(shape), seed=seed)) for seed in range(channels)])
     image[0, 0, 0, 5] = np.nan
-    options = {"method": kind} if kind == "paper" else {"noise": kind}
+    options = {"method": kind} if kind == "paper" else {"family": kind}
     options |= {"gain": 2} if kind == "poisson" else {}
     options |= {"axes": "czyx", "spacing": spacing, "mask": scene(shape) > 50 if masked else None}
     whole = volseg.denoise(image, block=999, **options)
@@ -78,7 +78,7 @@ def test_a_volume_gains_from_its_neighbours_unless_told_not_to():
 def test_poisson_noise_with_an_offset():
     clean = np.kron(scene((60, 60)), np.ones((4, 4))) - 30
     image = 100 + 3.0 * np.random.default_rng(0).poisson(clean / 3)
-    result = volseg.denoise(image, noise="poisson")
+    result = volseg.denoise(image, family="poisson")
     assert result.attrs["gain"] == [pytest.approx(3, rel=0.15)]
     assert float(result.values[clean == 10].mean()) == pytest.approx(110, abs=0.7)
     assert error(result, clean + 100) < error(volseg.denoise(image), clean + 100)
@@ -87,7 +87,7 @@ def test_poisson_noise_with_an_offset():
 def test_rician_bias_is_removed():
     clean = np.kron(scene((40, 40)), np.ones((4, 4))) - 20
     image = np.hypot(noised(clean, 20), noised(0 * clean, 20, seed=2))
-    result = volseg.denoise(image, noise="rician")
+    result = volseg.denoise(image, family="rician")
     assert result.attrs["sigma"] == [pytest.approx(20, rel=0.08)]
     assert image[clean == 20].mean() > 30
     assert result.values[clean == 20].mean() == pytest.approx(20, abs=3)
@@ -176,9 +176,9 @@ def test_dask_input_and_saving_on_a_cluster(client, tmp_path):
         ({"sigma": float("nan")}, "above 0"),
         ({"sigma": [1, 2]}, "1 channel"),
         ({"gain": 2}, "Poisson"),
-        ({"noise": "pink"}, "one of"),
+        ({"family": "pink"}, "one of"),
         ({"method": "best"}, "auto or paper"),
-        ({"method": "paper", "noise": "rician"}, "Gaussian"),
+        ({"method": "paper", "family": "rician"}, "Gaussian"),
         ({"mask": np.zeros((20, 20))}, "covers no voxel"),
         ({"image": np.full((9, 9), np.nan)}, "no finite voxel"),
         ({"image": np.eye(9) > 0}, "binary"),
@@ -222,6 +222,6 @@ def test_set12_reaches_its_figure(data):
 
 def test_a_resumed_run_has_the_same_noise():
     image = [np.abs(noised(scene((60, 60)), seed=seed)) for seed in (1, 2)]
-    recipe, _ = origin_of(volseg.denoise(image, noise="rician")).maker
+    recipe, _ = origin_of(volseg.denoise(image, family="rician")).maker
     stored = json.loads(json.dumps(recipe.details(), allow_nan=False))
     assert dataclasses.replace(recipe, noise=None).resumed(stored).noise == recipe.noise

@@ -1,3 +1,4 @@
+import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -138,3 +139,22 @@ def test_layers_that_do_not_match_are_refused():
         volseg.fuse([shares(), shares()], [1])
     with pytest.raises(volseg.InputError, match="--kind"):
         volseg.decide(np.random.default_rng(0).uniform(0, 9, (3, 4, 20, 20)))
+
+
+@pytest.mark.parametrize("name", ["last.nii.gz", "last.tif"])
+@pytest.mark.parametrize("form", [np.asarray, np.log])
+def test_a_file_with_the_classes_last(cli, tmp_path, name, form):
+    layers = form(shares()).astype("f4")
+    nibabel.save(nibabel.Nifti1Image(layers.T, np.eye(4)), tmp_path / "last.nii.gz")
+    tifffile.imwrite(tmp_path / "last.tif", np.moveaxis(layers, 0, -1), photometric="minisblack")
+    cli("decide", name, "-o", "out.zarr")
+    assert np.mean(labels_at(tmp_path / "out.zarr") != layers.argmax(0) + 1) < 1e-3
+
+
+def test_a_batch_of_one():
+    assert np.array_equal(volseg.decide(shares()[None]).label[0], volseg.decide(shares()).label)
+
+
+def test_labels_are_not_layers(refused, tmp_path):
+    volseg.save(volseg.decide(shares()), tmp_path / "labels.zarr")
+    assert "holds labels" in refused("decide", "labels.zarr", "-o", "out.zarr")

@@ -97,7 +97,7 @@ def test_refusals(refused, scene):
     }.items():
         assert cause in refused(*RUN[:3], name, "-o", "out.zarr")
     for options, cause in {
-        ("--classes", 3): "Give one of",
+        ("--classes", 3): "Give exactly one of",
         ("--method", "gmm"): "auto or msl",
         ("--filter", "box:1"): "goes with --method msl",
         ("--noise", 3): "--noise goes with --classes",

@@ -18,7 +18,7 @@ def denoise(
     image: Any,
     sigma: float | Sequence[float] | None = None,
     *,
-    noise: Literal["gaussian", "poisson", "rician"] = "gaussian",
+    family: Literal["gaussian", "poisson", "rician"] = "gaussian",
     gain: float | Sequence[float] | None = None,
     method: Literal["auto", "paper"] = "auto",
     mask: Any = None,
@@ -41,7 +41,7 @@ def denoise(
     sigma : float, or one a channel, optional
         The noise's standard deviation, in the image's units. With Poisson noise it is the read
         noise, and with Rician noise that of the real and the imaginary part.
-    noise : {"gaussian", "poisson", "rician"}
+    family : {"gaussian", "poisson", "rician"}
         Poisson suits counts of photons, and Rician suits magnitude MRI.
     gain : float, or one a channel, optional
         With Poisson noise, the image's units for one photon.
@@ -69,12 +69,12 @@ def denoise(
     (20.0, True)
     """
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
-    stated = Stated(noise, sigma, gain)  # type: ignore[arg-type]
+    stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
     recipe = Denoising(inputs, stated, method, slices, seed)
     recipe = prepared(recipe, workers, memory, progress, scratch)
     assert recipe.noise is not None
     result = lazy_dataset(recipe, image, block, spacing is not None)["image"]
     result.attrs["sigma"] = list(recipe.noise.sigma)
-    if noise == "poisson":
+    if family == "poisson":
         result.attrs["gain"] = list(recipe.noise.gain)
     return result

@@ -173,7 +173,9 @@ def segment(
         taught = scribbling.fitted(image, given, mask, selection, slices, running, settings, names)
         return scribbling.dataset_of(taught, image, block, spacing is not None)
     if (model is None) == (classes is None) or not isinstance(model, Model | None):
-        raise InputError("Give either a model from volseg.fit, or a number such as classes=3.")
+        raise InputError(
+            "Give either a Model, from volseg.fit or Model.from_json, or the keyword classes=3."
+        )
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
     fitting = Fitting(model or classes, **settings)  # type: ignore[arg-type]
     recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)

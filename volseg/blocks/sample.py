@@ -22,6 +22,7 @@ SAMPLE_VALUES = 2**22  # voxels times channels
 TILE_VOXELS = 2**15
 MAX_ROUNDS = 16  # of drawing more tiles, when those drawn lie mostly outside the mask
 MAX_MAP_CELLS = 2**22
+PROBE_VOXELS = 2**12
 READ_BYTES = 2**24
 
 
@@ -212,3 +213,13 @@ def _read_tiles(sources: Sequence[Source], group: list[Region], bounds: Region) 
         if valid.any():
             tiles.append(Tile(parts[0].copy(), valid, region, bounds))
     return tiles
+
+
+def probe(source: Source) -> np.ndarray:
+    """Finite, non-zero values (c, n) from three small boxes along the diagonal."""
+    shape = source.shape
+    box = regions.clip(regions.grow((1,) * 4, shape, PROBE_VOXELS, (0, 1, 1, 1)), shape)
+    corners = (np.subtract(shape, box) * quarter // 4 for quarter in (1, 2, 3))
+    boxes = (source.read(regions.shift(regions.whole(box), c.tolist())) for c in corners)
+    values = np.concatenate([part.reshape(source.channels, -1) for part in boxes], 1).astype(float)
+    return values[:, np.isfinite(values).all(0) & values.any(0)]

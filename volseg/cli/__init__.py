@@ -11,6 +11,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from volseg.cli import brain, convert, decide, demo, denoise, fibres, fit, info, segment, stereo
+from volseg.cli.options import with_bias_kind
 from volseg.errors import InputError, InputWarning
 from volseg.version import __version__
 
@@ -59,7 +60,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = show  # type: ignore[assignment]
-            return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+            words = with_bias_kind(sys.argv[1:] if arguments is None else arguments)
+            return int(app(words, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
         message, status = f"Error: {error}\nSee --help for the options.", 2
     except InputError as error:

@@ -14,7 +14,7 @@ def brain(
     *,
     output: options.OutputPath,
     mask: str | None = None,
-    priors: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    priors: Annotated[list[str] | None, Parameter(consume_multiple=1)] = None,
     contrast: Literal["t1", "t2", "pd", "flair"] | None = None,
     bias: Annotated[bool, Parameter(negative="--no-bias")] = True,
     each: bool = False,

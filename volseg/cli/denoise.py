@@ -13,7 +13,7 @@ def denoise(
     *,
     output: options.OutputPath,
     sigma: str | None = None,
-    noise: Literal["gaussian", "poisson", "rician"] = "gaussian",
+    family: Literal["gaussian", "poisson", "rician"] = "gaussian",
     gain: str | None = None,
     method: Literal["auto", "paper"] = "auto",
     mask: str | None = None,
@@ -32,7 +32,7 @@ def denoise(
         Ends in .zarr, .nii, .nii.gz, .tif or .png.
     sigma
         The noise's standard deviation, or one a channel, such as 12,9,15. By default, estimated.
-    noise
+    family
         Poisson suits counts of photons, and Rician suits magnitude MRI.
     gain
         With Poisson noise, the image's units for one photon; --sigma is then the read noise.
@@ -48,7 +48,7 @@ def denoise(
     from volseg.denoising.recipe import Denoising
     from volseg.io.inputs import Inputs
 
-    stated = Stated(noise, sigma, gain)  # type: ignore[arg-type]
+    stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
     inputs = Inputs.open(images, mask, reading.selection(running.scratch_for(output)))
     recipe = Denoising(inputs, stated, method, slices, running.seed)
     with running.runner() as runner:
@@ -58,5 +58,5 @@ def denoise(
     if record:
         found = Noise.from_dict(record["noise"])
         sigmas, gains = (", ".join(f"{v:.4g}" for v in part) for part in (found.sigma, found.gain))
-        tail = f" at the median value, gain {gains}" * (noise == "poisson")
-        running.say(f"{noise.capitalize()} noise: sigma {sigmas}{tail}")
+        tail = f" at the median value, gain {gains}" * (family == "poisson")
+        running.say(f"{family.capitalize()} noise: sigma {sigmas}{tail}")

@@ -45,7 +45,6 @@ def fit(
     from volseg.io.scratch import Scratch
     from volseg.report import segmentation as reporting
     from volseg.segmentation import Segmentation, beside_priors
-    from volseg.units import format_bytes
 
     if classes is None:
         request = scribbling.Request(scribbles, None, report, modelling, reading, running)
@@ -55,13 +54,14 @@ def fit(
     inputs = beside_priors(inputs, modelling.priors)
     jobs.check_text_path(output, "model", inputs.paths, running.overwrite)
     if report:
-        taken = [*inputs.paths, local_path(output)]
-        jobs.check_text_path(report, "report", taken, running.overwrite)
+        jobs.check_text_path(
+            report, "report", inputs.paths, running.overwrite, [local_path(output)]
+        )
     jobs.introduce(inputs, running)
     with running.runner() as runner, Scratch(folder) as scratch:
         runner.slots_for(max(SAMPLE_BYTES * runner.local, inputs.staging_memory(runner)), "fit")
         if running.dry_run:
-            print(f"Scratch  up to {format_bytes(inputs.scratch_bytes(runner))} in {folder}")
+            print("Scratch ", jobs.scratch_text(inputs.scratch_bytes(runner), folder))
             return
         recipe = Segmentation(inputs, fitting, slices=modelling.slices)
         recipe = recipe.prepared(inputs.staged(runner, scratch), runner)

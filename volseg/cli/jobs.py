@@ -111,7 +111,7 @@ def _plan(task: Saving) -> str:
             f"at most {format_bytes(memory)} of {format_bytes(runner.memory)}"
             + " a worker" * (not runner.local),
         ),
-        ("Scratch", f"up to {format_bytes(scratch)} in {folder}" if scratch else "none"),
+        ("Scratch", scratch_text(scratch, folder)),
         (
             "Output",
             f"{format_bytes(size)} before compression"
@@ -119,6 +119,10 @@ def _plan(task: Saving) -> str:
         ),
     ]
     return aligned(rows, left=2)
+
+
+def scratch_text(size: int, folder: Path) -> str:
+    return f"up to {format_bytes(size)} in {folder}" if size else "none"
 
 
 def read_model(name: str) -> Model:
@@ -137,10 +141,14 @@ def model_text(path: Path, name: str) -> bytes:
         return path.read_bytes()
 
 
-def check_text_path(name: str, kind: str, taken: Sequence[Path], overwrite: bool) -> None:
+def check_text_path(
+    name: str, kind: str, read: Sequence[Path], overwrite: bool, written: Sequence[Path] = ()
+) -> None:
     """For a model or a report, which may replace only another of its kind."""
     path = local_path(name)
-    refuse_inputs(path, name, taken)
+    refuse_inputs(path, name, read)
+    if any(path.is_relative_to(other) for other in written):
+        raise InputError(f"The {kind} {name} is, or lies in, another output. Choose another name.")
     if (
         not os.access(existing_folder(path.parent), os.W_OK)
         or not existing_folder(path.parent).is_dir()

@@ -1,5 +1,6 @@
 """The groups of options that commands share."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,17 @@ def numbers(text: str | None, option: str) -> tuple[float, ...] | None:
         return None if text is None else tuple(map(float, text.replace(",", " ").split() or [""]))
     except ValueError:
         raise InputError(f"{option} takes numbers such as 0.5 or 0.7,0.3, not {text!r}.") from None
+
+
+def with_bias_kind(arguments: Sequence[str]) -> list[str]:
+    """--bias may stand alone, and the word after it may then be an image."""
+    words, kinds = list(arguments), ("auto", "multiplicative", "radial", "edges")
+    if words[:1] in (["segment"], ["fit"]) and "--bias" in words:
+        at = words.index("--bias") + 1
+        after = "".join(words[at : at + 1])
+        if after not in kinds and (not after.isalpha() or Path(after).exists()):
+            words.insert(at, "auto")
+    return words
 
 
 def output_names(probabilities: bool, confidence: bool) -> tuple[str, ...]:
@@ -61,11 +73,9 @@ class Modelling:
     "An image that is above 0 where to segment, one outline for every slice, or the word cylinder."
     slices: bool = False
     "Treat the slices as independent 2-D images that share one model."
-    bias: Annotated[
-        list[Literal["multiplicative", "radial"]] | None, Parameter(consume_multiple=(0, 1))
-    ] = None
+    bias: Literal["auto", "multiplicative", "radial", "edges"] | None = None
     "Fit a smooth field: a gain, or a CT core's cupping. Alone, it takes the one that fits better."
-    priors: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    priors: Annotated[list[str] | None, Parameter(consume_multiple=1)] = None
     "One probability map a class, on the image's grid. The labels follow their order."
     method: Literal["auto", "msl", "bf-gmm", "gmm", "gmmf"] | None = None
     "auto, the default, tunes itself. The others are the papers'."
@@ -98,7 +108,6 @@ class Modelling:
         settings = {k: v for k, v in vars(self).items() if k not in ("mask", "slices", "priors")}
         for name in ("noise", "blur", "correlation"):
             settings[name] = numbers(settings[name], f"--{name}")
-        settings["bias"] = None if self.bias is None else next(iter(self.bias), "auto")
         if isinstance(classes, str):
             classes = int(classes) if classes.strip().isdecimal() else classes.strip().lower()
         return Fitting(classes, **settings, seed=seed)  # type: ignore[arg-type]

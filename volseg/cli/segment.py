@@ -57,8 +57,8 @@ def segment(
     """
     if [classes, scribbles, model].count(None) != 2:
         raise InputError(
-            "Give one of --classes with a number, --scribbles with strokes, or --model with a "
-            "saved model."
+            "Give exactly one of --classes with a number, --scribbles with strokes, or "
+            "--model with a saved model."
         )
     if each and save_model:
         raise InputError(
@@ -99,11 +99,11 @@ def segment(
             )
         task = prepare(runner, images, modelling.mask, output)
         destination = task.writer.destination
-        taken = [*destination.inputs, destination.path, *task.writer.files.values()]
+        written = [destination.path, *task.writer.files.values()]
         for kind, name in {"model": save_model, "report": report}.items():
             if name:
-                jobs.check_text_path(name, kind, taken, running.overwrite)
-                taken.append(local_path(name))
+                jobs.check_text_path(name, kind, destination.inputs, running.overwrite, written)
+                written.append(local_path(name))
 
         def describe(recipe: Segmentation, record: dict[str, Any]) -> None:
             from volseg.report import segmentation

@@ -200,6 +200,18 @@ def check_values(dtype: np.dtype[Any], shape: Shape, name: str) -> None:
         )
 
 
+def _as_typed(letters: str, stored: Stored) -> str:
+    order = letters.replace("1", "")
+    return order[::-1] if stored.format in ("NIfTI", "Analyze", "MGH") else order
+
+
+def typed_axes(volume: Volume) -> str:
+    """The axes as --axes would name them."""
+    if volume.stored and isinstance(volume.source, InFile) and not volume.array_axes:
+        return _as_typed(volume.source.axes, volume.stored)
+    return volume.array_axes.replace("1", "")
+
+
 def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
     reader = stored.reader
     check_values(reader.dtype, reader.shape, name)
@@ -215,9 +227,7 @@ def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
         step[dim], origin[dim] = stored.step.get(dim) or 1.0, stored.origin.get(dim, 0.0)
     notes = []
     if axes is None and (guessed.strip("yx") or set(stored.assumed) & set(letters)):
-        order = letters.replace("1", "")
-        if stored.format in ("NIfTI", "Analyze", "MGH"):
-            order = order[::-1]
+        order = _as_typed(letters, stored)
         notes.append(f"Assumed that the axes of {name} are {order}; --axes overrides that.")
     known = [abs(step[dim]) for dim in "zyx" if dim in step and dim in letters]
     for dim in "zyx":

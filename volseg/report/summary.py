@@ -10,6 +10,7 @@ from volseg.model import Model
 from volseg.units import format_shape, unit_symbol
 
 SHOWN_CHANNELS = 4
+SMOOTH_RESIDUE = 0.5  # a correlation that noise alone seldom has
 Rows = list[list[str]]
 
 
@@ -45,7 +46,7 @@ def setting_rows(model: Model, grid: Grid) -> Rows:
         "covariance": "tied" if model.mixture.tied else "free",
         "correlation": per_axis(model.correlation),
         "blur": per_axis(model.blur) + " (voxels)",
-        "bias": model.field and model.field.kind,
+        "bias": _bias(model),
     }
     if model.degrees:
         rows["family"] = f"student, {model.degrees:g} degrees of freedom"
@@ -59,6 +60,16 @@ def setting_rows(model: Model, grid: Grid) -> Rows:
         depths = ", ".join(f"{n}: {depth:.0%}" for n, depth in enumerate(model.evidence, 2))
         rows["classes"] = f"{model.classes}; the shallowest valley between classes, for {depths}"
     return [[name, str(value)] for name, value in rows.items() if value]
+
+
+def _bias(model: Model) -> str:
+    field = model.field
+    if field is None:
+        smooth = max(model.correlation) >= SMOOTH_RESIDUE
+        return "none fitted; if the brightness is uneven, add --bias" * smooth
+    z, y, x = np.ix_(*(np.linspace(0.15, 0.85, 9) * (length - 1) for length in field.shape))
+    low, high = np.quantile(field.at((z, y, x), 0), [0.05, 0.95])
+    return f"{field.kind}, mostly from {low:.3g} to {high:.3g}"
 
 
 def class_rows(model: Model) -> Rows:

@@ -8,7 +8,7 @@ import numpy as np
 from volseg.blocks import regions
 from volseg.blocks.runner import Runner, Task
 from volseg.blocks.source import Shrunk, Source
-from volseg.errors import InputError
+from volseg.errors import InputError, warn
 from volseg.grid import Grid
 from volseg.model import Model
 from volseg.units import unit_ratio
@@ -72,11 +72,13 @@ class Outline:
         outer, inner = np.maximum.accumulate(means), np.maximum.accumulate(means[::-1])[::-1]
         return bool((means < 0.75 * np.minimum(outer, inner)).any())
 
-    def check_weighting(self, model: Model, name: str) -> None:
+    def check_weighting(self, model: Model, name: str, contrast: str | None) -> None:
         """For classes in the order CSF, grey and white. White matter is deep and plentiful."""
         nearest = abs(self.values - model.means[:, :1]).argmin(0)
         fluid, white = (self.depths[nearest == tissue] for tissue in (0, 2))
         if len(fluid) > 1.3 * len(white) > 0 and np.median(fluid) > 1.3 * np.median(white):
+            if contrast:  # Very large ventricles can look so too, and the user has said.
+                return warn(f"{name} does not look like {contrast}: its CSF fills the depths.")
             raise InputError(
                 f"{name} does not look T1-weighted: its darkest tissue lies where white matter "
                 "would. Say what it is, such as --contrast t2."

@@ -114,8 +114,7 @@ class Brain:
         if not inputs.others:
             order = np.array(CONTRASTS[self.contrast or "t1"])
             model = dataclasses.replace(model, mixture=model.mixture.take(order))
-            if self.contrast is None:
-                outline.check_weighting(model, inputs.name)
+            outline.check_weighting(model, inputs.name, self.contrast)
         return dataclasses.replace(staged, model=model)
 
     def job(self) -> Job:

@@ -157,8 +157,8 @@ def kinds(seed: int) -> None:
         else:
             parts = [(random.normal(c, level), random.normal(0 * c, level)) for c in cleans]
             key, noisy = "sigma", [np.hypot(*pair) for pair in parts]
-        found = [volseg.denoise(image, noise=kind).attrs[key][0] for image in noisy]
-        methods = np.asarray, ours, functools.partial(ours, noise=kind)
+        found = [volseg.denoise(image, family=kind).attrs[key][0] for image in noisy]
+        methods = np.asarray, ours, functools.partial(ours, family=kind)
         scores = (f"{score(m, list(zip(cleans, noisy, strict=True)))[0]:.2f}" for m in methods)
         row(name, f"{kind}, {key} {level}", f"{min(found):.1f} to {max(found):.1f}", *scores)
 
