@@ -122,7 +122,7 @@ class _Fit:
         fitting, scale, count = self.fitting, self.scale, len(tuned.classes.means)
         cost = max(count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors), 1)
         # Texture repeats less than noise does, so it takes more voxels to learn.
-        share = 1 / 32 if tuned.imaging.textured else 1 / 1024
+        share = 1 / 32 if tuned.imaging.textured else 1 / 8192
         voxels = np.clip(regions.size(self.tiles[0].bounds) * share, *TRIAL_VOXELS) / cost
         planes = mosaic.typical(labels, MEASURED_VOXELS / cost)
         large = mosaic.planes(planes)
