@@ -24,7 +24,7 @@ MIN_SLAB_DEPTH = 16
 MAX_OVERHANG = 3  # past this, writing a copy and reading that is the cheaper way
 COMPUTE_COST = 12  # of one voxel, in the unit of `Source.cost`
 CACHED_SLAB_SHARE = 0.98  # of the cost: fewer, larger reads win a tie
-MODEST_TASK_BYTES, LARGE_TASK_PENALTY = 320_000_000, 1.15  # much memory must buy much time
+MODEST_TASK_BYTES, LARGE_TASK_PENALTY = 280_000_000, 1.35  # much memory must buy much time
 
 
 @dataclass(frozen=True)
@@ -153,5 +153,5 @@ def _duration(job: Job, plan: Plan) -> float:
     tasks = math.prod(regions.counts(job.shape, plan.tile))
     # Tasks end at different times, so slots idle for part of a task at the end of the run.
     rounds = math.ceil(tasks / plan.slots) + 0.25 * (1 - 1 / plan.slots)
-    cost *= LARGE_TASK_PENALTY if plan.task_bytes > MODEST_TASK_BYTES else 1
+    cost *= min(math.sqrt(max(plan.task_bytes / MODEST_TASK_BYTES, 1)), LARGE_TASK_PENALTY)
     return cost * rounds / tasks * (CACHED_SLAB_SHARE if plan.slabs else 1)
