@@ -13,7 +13,7 @@ data term alone, on a little more blur. `volseg.fitting.tuning` chooses the sett
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,11 +135,15 @@ class Posterior:
         soft = self.outputs != ("label",)
         probability = np.empty((count if soft else 0, *shape), np.float32)
         terms, halo = self._terms, self.sweeps.halo
+        # A flat image has thousands of pieces, mostly of one shape.
+        workspace = functools.lru_cache(1)(self._workspace)
         for piece in regions.cells(keep, self._piece(shape), regions.corner(keep)):
             wide = regions.widen(piece, halo, blocks[0].shape[1:])
             pairs = zip(regions.within(piece, wide), regions.within(piece, keep), strict=True)
             bounds = np.array([(part.start, part.stop, place.start) for part, place in pairs])
-            self._sweep(terms, [block[:, *wide] for block in blocks], bounds, labels, probability)
+            self._sweep(
+                workspace, terms, [block[:, *wide] for block in blocks], bounds, labels, probability
+            )
         results: dict[str, np.ndarray] = {"label": labels[None], "probability": probability}
         if "confidence" in self.outputs:
             results["confidence"] = probability.max(0, keepdims=True)
@@ -153,20 +157,12 @@ class Posterior:
         rows = math.ceil(shape[1] / math.ceil(shape[1] * columns / area))
         return shape[0], rows, columns
 
-    def _sweep(
-        self,
-        terms: Any,
-        blocks: list[np.ndarray],
-        bounds: np.ndarray,
-        labels: np.ndarray,
-        probability: np.ndarray,
-    ) -> None:
-        from volseg.filters.sweep_kernel import Rings, advance
+    def _workspace(self, channels: int, depth: int, height: int, width: int) -> tuple[Any, Any]:
+        """The kernel's rings, and a slab of input planes."""
+        from volseg.filters.sweep_kernel import Rings
         from volseg.jit import LANES
 
-        image, *mask = blocks
-        channels, depth, height, width = image.shape
-        count, sweeps, padded = len(terms.means), self.sweeps.count, _lanes(width)
+        count, sweeps, padded = len(self.classes.means), self.sweeps.count, _lanes(width)
         layers = max(count - 1, channels)
         rings = Rings(
             values=_blank(3, channels, height, padded),
@@ -178,7 +174,24 @@ class Posterior:
             final=_blank(count + 1, padded),
         )
         at_once = min(max(SLAB_PLANES, 2**16 // (height * padded)), depth + sweeps + 2)
-        slab = _blank(channels, at_once, height, padded)
+        return rings, _blank(channels, at_once, height, padded)
+
+    def _sweep(
+        self,
+        workspace: Callable[..., tuple[Any, Any]],
+        terms: Any,
+        blocks: list[np.ndarray],
+        bounds: np.ndarray,
+        labels: np.ndarray,
+        probability: np.ndarray,
+    ) -> None:
+        from volseg.filters.sweep_kernel import advance
+
+        image, *mask = blocks
+        channels, depth, height, width = image.shape
+        count = len(terms.means)
+        rings, slab = workspace(channels, depth, height, width)
+        at_once = slab.shape[1]
         sizes: Any = np.empty(count), np.empty(channels)
         if channels == 1 and count <= MAX_UNROLLED:
             sizes = (0,) * count, (0,)
