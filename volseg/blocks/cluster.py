@@ -1,7 +1,11 @@
 """Running tasks on a ``distributed`` cluster."""
 
 import contextlib
+import ctypes
+import functools
 import itertools
+import os
+import platform
 import sys
 import time
 import uuid
@@ -157,8 +161,22 @@ def _call(parts: list[Any], function: Callable[..., Any], arguments: Any, versio
     # Workers that join later have missed the check at the start.
     if problem := _inspector()(version, []):
         raise InputError(f"A worker that joined the cluster {problem}")
+    _keep_freed_memory()
     with single_threaded_blas():
         return function(parts, *arguments)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Give glibc back the limits that it would reach by itself.
+
+    Dask's nanny sets one of them, which stops both from growing. Every array then comes fresh from
+    the operating system, and a third of a worker's time goes on page faults.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**26)
 
 
 def _inspector() -> Callable[[str, list[str]], str | None]:
