@@ -35,7 +35,7 @@ def scribbled(shape, channels, **options):
     "make",
     [
         lambda: denoised((60, 128, 128), "u2", "zyx"),
-        lambda: denoised((3, 700, 800), "f8", "cyx", noise="rician"),
+        lambda: denoised((3, 700, 800), "f8", "cyx", family="rician"),
         lambda: denoised((400, 500), "u1", "yx", method="paper"),
         lambda: matched((300, 1100, 3), 40),
         lambda: matched((200, 300, 1), 200),

@@ -114,7 +114,7 @@ def measure(mosaic: Mosaic, labels: np.ndarray, guess: Imaging, find_blur: bool)
     if find_blur:
         guess = dataclasses.replace(guess, blur=_blur_step(mosaic, labels, guess))
     regression, pure = regress(mosaic, labels, guess)
-    classes = regression.solve(guess.classes.means, VARIANCE_FLOOR)
+    classes = regression.solve(guess.classes.means, VARIANCE_FLOOR, guess.textured)
     found = dataclasses.replace(guess, classes=classes)
     residual = _whitened(mosaic.values - found.expected(labels), classes)
     if np.count_nonzero(pure) < np.count_nonzero(mosaic.counted) / 20:

@@ -38,7 +38,7 @@ class Passes:
         """One pass: the classes' shares, means and noise, given the tuned method's labels."""
         guess = tuned.imaging.classes
         regression = self._over(functools.partial(_regression, tuned), len(guess.means))
-        classes = regression.solve(guess.means, em.VARIANCE_FLOOR)
+        classes = regression.solve(guess.means, em.VARIANCE_FLOOR, tuned.imaging.textured)
         return dataclasses.replace(
             tuned, imaging=dataclasses.replace(tuned.imaging, classes=classes)
         )

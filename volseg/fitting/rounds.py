@@ -124,7 +124,9 @@ def _measured(
 ) -> Imaging:
     small, find_blur = large.planes(planes), held.blur is None
     seen = measure(small, labels[planes], tuned.imaging, find_blur)
-    classes = regress(large, labels, seen)[0].solve(seen.classes.means, VARIANCE_FLOOR)
+    classes = regress(large, labels, seen)[0].solve(
+        seen.classes.means, VARIANCE_FLOOR, seen.textured
+    )
     seen, labels = held.onto(dataclasses.replace(seen, classes=classes)), labels[planes]
     simulated = small.with_values(seen.simulate(labels, random))
     again = measure(simulated, tuned.labels(simulated), seen, find_blur)

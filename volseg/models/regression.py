@@ -11,6 +11,7 @@ import numpy as np
 
 from volseg.models.gaussian import Mixture, covariances_from
 
+TEXTURED_EDGES = 0.2  # what each edge voxel of a textured class counts for in its mean
 EDGE_VOXELS = 200  # what all of a class's voxels together count for, beside each pure one
 
 
@@ -40,12 +41,16 @@ class Regression:
     def merge(self, other: "Regression") -> "Regression":
         return Regression(self.products + other.products)
 
-    def solve(self, guess: np.ndarray, floor: float) -> Mixture:
-        """Pure voxels count for most, since wrong labels lie at edges."""
+    def solve(self, guess: np.ndarray, floor: float, textured: bool) -> Mixture:
+        """Pure voxels count for most, since wrong labels lie at edges.
+
+        But the pure voxels of a textured class are a few untypical places, so edges count too.
+        """
         classes, channels = guess.shape
         edge, pure = self.products[..., :classes, :classes].sum((2, 3)) + 1e-3
         part = EDGE_VOXELS / (edge + EDGE_VOXELS)
-        total = (self.products[1] + part[:, None, None] * self.products[0]).sum(0)
+        trust = np.maximum(part, TEXTURED_EDGES * textured)[:, None, None]
+        total = (self.products[1] + trust * self.products[0]).sum(0)
         # The ridge leaves a class that won no voxel at its guess.
         gram = total[:classes, :classes] + 1e-3 * np.eye(classes)
         steps = np.linalg.solve(gram, total[:classes, classes:])

@@ -99,7 +99,7 @@ def icbm(folder: Path) -> None:
     inside, clean = datasets.load_mni152_brain_mask(1).get_fdata() > 0, template.get_fdata()
     truth = (np.argmax([1 - grey - white, grey, white], 0) + 1) * inside
     heading("ICBM152, noise seed", "mislabelled, %")
-    for seed in range(3):
+    for seed in range(5):
         noise = np.random.default_rng(seed).normal(
             0, 0.05 * clean[truth == 3].mean(), (2, *clean.shape)
         )
