@@ -72,6 +72,9 @@ class Grid:
     def dims_with(self, channel_axis: bool) -> str:
         return "".join(d for d in DIMS if (channel_axis if d == "c" else d in self.dims))
 
+    def without_channels(self) -> "Grid":
+        return dataclasses.replace(self, dims=self.dims_with(False), channel_names=())
+
     def lengths(self, dims: str, channels: int = 1) -> Shape:
         return pick(dims, self.shape, channels)
 

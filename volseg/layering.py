@@ -20,7 +20,7 @@ from volseg.io.selection import Selection
 from volseg.io.volume import typed_axes
 from volseg.methods import Method
 from volseg.model import MAX_CLASSES, Model
-from volseg.segmentation import LAYER_COPIES, label_grid, label_outputs, voxel_of
+from volseg.segmentation import LAYER_COPIES, label_outputs, voxel_of
 from volseg.stages import Fused, Given, Likelihood, Restricted, Smoothed, Stage, Staged
 
 KINDS = None, "probability", "log"
@@ -133,7 +133,7 @@ class Layering:
 
     @property
     def grid(self) -> Grid:
-        grid = label_grid(self.inputs.grid)
+        grid = self.inputs.grid.without_channels()
         return grid if self.method else dataclasses.replace(grid, dims=grid.dims_with(True))
 
     @property

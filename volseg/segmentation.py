@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks.job import BlockFunction, Job, Output
+from volseg.blocks.job import BlockFunction, Job, Output, check_names
 from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
 from volseg.blocks.sample import any_inside, probe
@@ -37,10 +37,6 @@ def voxel_of(grid: Grid, slices: bool = False) -> Voxel:
     return Voxel(tuple(map(abs, grid.step[1:])), grid.unit, tuple(linked))
 
 
-def label_grid(grid: Grid) -> Grid:
-    return dataclasses.replace(grid, dims=grid.dims_with(False), channel_names=())
-
-
 def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
     """The priors are one image a class, or one image with a channel or a time point for each."""
     if priors is None:
@@ -57,8 +53,7 @@ def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
 
 
 def label_outputs(labels: tuple[int, ...], names: tuple[str, ...]) -> tuple[Output, ...]:
-    if not names or not set(names) <= set(OUTPUTS):
-        raise InputError(f"The outputs must be among {', '.join(OUTPUTS)}, not {names}.")
+    check_names(names, OUTPUTS)
     every = (
         Output("label", np.min_scalar_type(max(labels)), "label", classes=labels),
         Output("probability", np.dtype("float32"), "fraction", labels),
@@ -76,7 +71,7 @@ class Segmentation:
     fitted: Model | None = None
 
     def __post_init__(self) -> None:
-        label_outputs((1,), self.names)
+        check_names(self.names, OUTPUTS)
         channels, given = self.inputs.joined().source.channels, self.fitting.given
         if given and given.channels != channels:
             raise InputError(
@@ -95,7 +90,7 @@ class Segmentation:
 
     @property
     def grid(self) -> Grid:
-        return label_grid(self.inputs.grid)
+        return self.inputs.grid.without_channels()
 
     @property
     def voxel(self) -> Voxel:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from volseg.api.results import lazy_dataset, prepared
+from volseg.api.results import as_names, lazy_dataset, prepared
 from volseg.diffusion.recipe import NAMES, Fibres
 from volseg.diffusion.sphere import BASIS
 from volseg.diffusion.tables import B0_THRESHOLD, Tables
@@ -103,7 +103,7 @@ def fibres(
     if affine is not None:
         inputs = _placed(inputs, np.asarray(affine, float))
     tables = Tables(bval, bvec, grad, b0_threshold).found_beside(image)
-    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    names = as_names(outputs)
     recipe = Fibres.of(inputs, tables, method, noise, rician, response)
     recipe = prepared(dataclasses.replace(recipe, names=names), workers, memory, progress, scratch)
     found = recipe.calibration

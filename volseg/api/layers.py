@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from volseg.api.results import lazy_dataset
+from volseg.api.results import as_names, lazy_dataset, recipe_behind
 from volseg.errors import InputError
 from volseg.filters.base import Filter
-from volseg.io import arrays
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection, Spacing
 from volseg.io.writer import Block
@@ -146,13 +145,12 @@ def decide(
     recipe = _layering(layers, kind, Selection(axes)).restricted(mask)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
     method = Method("msl", sweeps=sweeps, coupling=coupling, sharpness=sharpness)
-    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    names = as_names(outputs)
     return lazy_dataset(recipe.decided(method, names), layers, block)
 
 
 def _layering(layers: Any, kind: Kind, selection: Selection) -> Layering:
-    origin = arrays.origin_of(layers)
-    recipe = origin.maker[0] if origin and isinstance(origin.maker, tuple) else None
+    recipe = recipe_behind(layers)
     if isinstance(recipe, Layering) and not recipe.method and selection == Selection():
         return recipe
     return Layering.of_layers(layers, kind, selection)

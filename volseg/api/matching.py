@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from volseg.api.results import lazy_dataset, prepared
+from volseg.api.results import as_names, lazy_dataset, prepared
 from volseg.disparity.recipe import Stereo
 from volseg.disparity.views import open_pair
 from volseg.io.formats import Location
@@ -65,7 +65,7 @@ def stereo(
     7.0
     """
     inputs = open_pair(left, right, Selection(axes, scratch=scratch))
-    names = outputs if outputs is None else (outputs,) if isinstance(outputs, str) else (*outputs,)
+    names = None if outputs is None else as_names(outputs)
     recipe = Stereo(inputs, min_disparity, max_disparity, method, refine, names, seed)
     recipe = prepared(recipe, workers, memory, progress, scratch)
     return lazy_dataset(recipe, left, block or recipe.block)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from volseg.api.results import recipe_behind
 from volseg.api.segmenting import segment
 from volseg.blocks.runner import open_runner
 from volseg.errors import InputError
-from volseg.io import arrays
 from volseg.io.scratch import Scratch
 from volseg.model import Model
 from volseg.report.page import element
@@ -39,8 +39,7 @@ def plot(result: Any, model: Model | None = None, **options: Any) -> Report:
     """
     if model is not None or options:
         result = segment(result, model, **options)
-    origin = arrays.origin_of(next(iter(getattr(result, "data_vars", {}).values()), result))
-    recipe = origin.maker[0] if origin and isinstance(origin.maker, tuple) else None
+    recipe = recipe_behind(next(iter(getattr(result, "data_vars", {}).values()), result))
     if not isinstance(recipe, Segmentation):
         raise InputError(
             "Give plot an unchanged result of volseg.segment, or an image and a model."

@@ -1,6 +1,7 @@
 """From a recipe to lazy arrays that `save` can stream and resume."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,6 +38,16 @@ def prepared(
     if isinstance(inputs.mask, str):
         inputs = dataclasses.replace(inputs, mask=ready.inputs.mask)
     return dataclasses.replace(ready, inputs=inputs)  # type: ignore[type-var]
+
+
+def as_names(outputs: str | Sequence[str]) -> tuple[str, ...]:
+    return (outputs,) if isinstance(outputs, str) else tuple(outputs)
+
+
+def recipe_behind(array: Any) -> Recipe | None:
+    """The recipe that made a lazy array, unless the array has been changed."""
+    origin = arrays.origin_of(array)
+    return origin.maker[0] if origin and isinstance(origin.maker, tuple) else None
 
 
 def folder_or_none(location: Location | None) -> Path | None:

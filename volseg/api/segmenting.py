@@ -6,7 +6,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from volseg.api import scribbling
-from volseg.api.results import lazy_dataset, prepared
+from volseg.api.results import as_names, lazy_dataset, prepared
 from volseg.errors import InputError
 from volseg.fitting.settings import Fitting
 from volseg.io.formats import Location
@@ -166,7 +166,7 @@ def segment(
     >>> bool((labels == truth + 1).mean() > 0.98)
     True
     """
-    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    names = as_names(outputs)
     if scribbles is not None or isinstance(model, ScribbleModel):
         selection, given = Selection(axes, spacing, scratch=scratch), (scribbles, classes, model)
         running, settings = (workers, memory, progress), {**settings, "priors": priors}

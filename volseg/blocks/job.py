@@ -10,6 +10,7 @@ import numpy as np
 from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import Source
+from volseg.errors import InputError
 
 # Takes one array (c, z, y, x) a source, and the (z, y, x) slices of it that are wanted. Gives one
 # array (c, z, y, x) an output, for those voxels alone. A block's faces are the image's faces as
@@ -58,6 +59,11 @@ class Job:
             return {out.name: np.zeros((out.layers, *extent), out.dtype) for out in self.outputs}
         others = readers[:-1] if self.masked else readers
         return self.function([read(wide)[:, 0] for read in others] + blocks, keep)
+
+
+def check_names(names: tuple[str, ...], offered: Sequence[str]) -> None:
+    if not names or not set(names) <= set(offered):
+        raise InputError(f"The outputs must be among {', '.join(offered)}, not {names}.")
 
 
 def copy_job(name: str, sources: Sequence[Source], outputs: Sequence[Output]) -> Job:

@@ -37,7 +37,7 @@ def fit(
     """
     if (classes is None) == (scribbles is None):
         raise InputError("Give either --classes with a number, or --scribbles with strokes.")
-    from volseg.cli import jobs, scribbling, tables
+    from volseg.cli import jobs, tables
     from volseg.fitting.sampling import SAMPLE_BYTES
     from volseg.io.destination import write_text
     from volseg.io.formats import local_path
@@ -47,7 +47,9 @@ def fit(
     from volseg.segmentation import Segmentation, beside_priors
 
     if classes is None:
-        request = scribbling.Request(scribbles, None, report, modelling, reading, running)
+        from volseg.cli.scribbling import Request
+
+        request = Request(scribbles, None, report, modelling, reading, running)
         return request.fit(images, output)
     fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
     inputs = Inputs.open(images, modelling.mask, reading.selection(folder))

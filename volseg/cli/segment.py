@@ -69,7 +69,7 @@ def segment(
     if suffix and not each:
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
     from volseg.blocks.runner import Runner
-    from volseg.cli import cohort, jobs, scribbling, tables
+    from volseg.cli import cohort, jobs, tables
     from volseg.io.destination import write_text
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
@@ -78,9 +78,12 @@ def segment(
     from volseg.segmentation import Segmentation, beside_priors
 
     names = options.output_names(probabilities, confidence)
-    if scribbles is not None or (model and scribbling.holds_model(model)):
-        request = scribbling.Request(scribbles, model, report, modelling, reading, running, names)
-        return request.segment(images, output, storing, save_model, each, suffix)
+    if classes is None:
+        from volseg.cli.scribbling import Request, holds_model
+
+        if scribbles is not None or (model and holds_model(model)):
+            request = Request(scribbles, model, report, modelling, reading, running, names)
+            return request.segment(images, output, storing, save_model, each, suffix)
     fitting = modelling.fitting(jobs.read_model(model) if model else classes or "", running.seed)
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks.job import Job, Output
+from volseg.blocks.job import Job, Output, check_names
 from volseg.blocks.runner import Runner
 from volseg.blocks.source import Source
 from volseg.diffusion import calibration, response, sphere
@@ -43,8 +43,7 @@ class Fibres:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"The method must be one of {', '.join(METHODS)}, not {self.method}.")
-        if not self.names or not set(self.names) <= set(NAMES):
-            raise InputError(f"The outputs must be among {', '.join(NAMES)}, not {self.names}.")
+        check_names(self.names, NAMES)
 
     @classmethod
     def of(
@@ -69,8 +68,7 @@ class Fibres:
 
     @property
     def grid(self) -> Grid:
-        grid = self.inputs.grid
-        return dataclasses.replace(grid, dims=grid.dims_with(False), channel_names=())
+        return self.inputs.grid.without_channels()
 
     @property
     def outputs(self) -> tuple[Output, ...]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from volseg.blocks import regions, sample
-from volseg.blocks.job import Job, Output
+from volseg.blocks.job import Job, Output, check_names
 from volseg.blocks.regions import Region, Shape
 from volseg.blocks.runner import Runner, Task
 from volseg.blocks.source import Source
@@ -50,10 +50,8 @@ class Stereo:
     def __post_init__(self) -> None:
         if self.method not in MAX_DISPARITIES:
             raise InputError(f"The method is auto or paper, not {self.method!r}.")
-        if self.names is not None and not (self.names and set(self.names) <= set(self._offered)):
-            raise InputError(
-                f"The outputs must be among {', '.join(self._offered)}, not {self.names}."
-            )
+        if self.names is not None:
+            check_names(self.names, self._offered)
         if self.method == "paper" and self._channels > MAX_CHANNELS:
             raise InputError(
                 f"The paper's method takes up to {MAX_CHANNELS} channels, and {self.inputs.name} "
@@ -96,8 +94,7 @@ class Stereo:
 
     @property
     def grid(self) -> Grid:
-        grid = self.inputs.grid
-        return dataclasses.replace(grid, dims=grid.dims_with(False), channel_names=())
+        return self.inputs.grid.without_channels()
 
     @property
     def outputs(self) -> tuple[Output, ...]:

@@ -28,7 +28,7 @@ from volseg.saving import Copy, Saving
 from volseg.scribbles import paints
 from volseg.scribbles.placing import placement_of
 from volseg.scribbles.strokes import MAX_LABEL, Strokes, runs
-from volseg.segmentation import label_grid, label_outputs
+from volseg.segmentation import label_outputs
 
 FORMAT = "volseg-strokes"
 MAX_CLASSES, MAX_RUNS, MAX_JSON_BYTES = 255, 2**21, 2**27
@@ -175,7 +175,7 @@ def write_strokes(
     strokes: Strokes, inputs: Inputs, location: Location, overwrite: bool, runner: Runner
 ) -> None:
     """To a .json file of boxes, whose size does not grow with the image, or to a label image."""
-    grid, path = label_grid(inputs.grid), local_path(location)
+    grid, path = inputs.grid.without_channels(), local_path(location)
     if path.suffix.lower() != ".json":
         classes = describe_classes(strokes.labels, strokes.names)
         outputs = label_outputs(strokes.labels or (1,), ("label",))

@@ -31,7 +31,7 @@ from volseg.scribbles.paper import Paper
 from volseg.scribbles.study import Study
 from volseg.scribbles.texture import Scales
 from volseg.scribbles.weighing import Examples
-from volseg.segmentation import label_grid, label_outputs, voxel_of
+from volseg.segmentation import label_outputs, voxel_of
 
 CERTAIN = 1e4  # the lead of a stroked voxel's own class
 ALL_EXAMPLES = 2**18
@@ -99,7 +99,7 @@ class Scribbling:
 
     @property
     def grid(self) -> Grid:
-        return label_grid(self.inputs.grid)
+        return self.inputs.grid.without_channels()
 
     @property
     def voxel(self) -> Voxel:

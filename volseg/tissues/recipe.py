@@ -22,7 +22,7 @@ from volseg.model import Model
 from volseg.report import summary
 from volseg.report.segmentation import report
 from volseg.report.table import csv_text
-from volseg.segmentation import Segmentation, label_grid
+from volseg.segmentation import Segmentation
 from volseg.tissues.checks import Outline
 from volseg.tissues.maps import TISSUES, Maps
 
@@ -76,7 +76,7 @@ class Brain:
 
     @property
     def grid(self) -> Grid:
-        return label_grid(self.inputs.grid)
+        return self.inputs.grid.without_channels()
 
     @property
     def outputs(self) -> tuple[Output, ...]:
