@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks.job import Job, Output
+from volseg.blocks.job import Job, Output, check_names
 from volseg.blocks.runner import Runner
 from volseg.blocks.sample import probe
 from volseg.errors import InputError, InputWarning
@@ -20,7 +20,7 @@ from volseg.io.selection import Selection
 from volseg.io.volume import typed_axes
 from volseg.methods import Method
 from volseg.model import MAX_CLASSES, Model
-from volseg.segmentation import LAYER_COPIES, label_outputs, voxel_of
+from volseg.segmentation import LAYER_COPIES, OUTPUTS, label_outputs, voxel_of
 from volseg.stages import Fused, Given, Likelihood, Restricted, Smoothed, Stage, Staged
 
 KINDS = None, "probability", "log"
@@ -124,7 +124,7 @@ class Layering:
         return dataclasses.replace(first, inputs=inputs, stage=stage)
 
     def decided(self, method: Method, names: tuple[str, ...]) -> "Layering":
-        label_outputs((1,), names)
+        check_names(names, OUTPUTS)
         return dataclasses.replace(self, method=method, names=names)
 
     @property

@@ -22,10 +22,7 @@ class Frame:
     def new(self, layers: int, fill: float = 0.0) -> np.ndarray:
         """Flat float32 layers, each starting on a cache line."""
         length = -(-(self.stop + self.start) // SLACK) * SLACK + SLACK
-        buffer = np.zeros(layers * length + 16, np.float32)
-        if fill:
-            buffer.fill(fill)
-        return buffer[-buffer.ctypes.data % 64 // 4 :][: layers * length].reshape(layers, length)
+        return aligned((layers, length), fill)
 
     def voxels(self, flat: np.ndarray) -> np.ndarray:
         """A view (..., z, y, x) of the block in flat layers."""

@@ -66,7 +66,7 @@ class Mosaic:
     reach: Taps
 
     @classmethod
-    def of(cls, tiles: list[Tile], scale: Scale, reach: Taps, rim: int = RIM) -> "Mosaic":
+    def of(cls, tiles: list[Tile], scale: Scale, reach: Taps) -> "Mosaic":
         depth, height, width = np.max([tile.valid.shape for tile in tiles], 0).tolist()
         depth += reach[0] > 0
         layers = np.full((len(tiles[0].values), len(tiles), depth, height, width), np.nan, "f4")
@@ -78,8 +78,8 @@ class Mosaic:
             np.copyto(layers[:channels, *place], values, where=tile.valid)
             np.copyto(layers[channels:, *place], tile.values[channels:], where=tile.valid)
             inner = tuple(
-                slice(rim * (part.start > bound.start), length - rim * (part.stop < bound.stop))
-                if linked and length > 4 * rim
+                slice(RIM * (part.start > bound.start), length - RIM * (part.stop < bound.stop))
+                if linked and length > 4 * RIM
                 else slice(0, length)
                 for part, bound, length, linked in zip(
                     tile.region[1:], tile.bounds[1:], tile.valid.shape, reach, strict=True

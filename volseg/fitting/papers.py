@@ -82,23 +82,23 @@ def histograms(mosaic: Mosaic, labels: np.ndarray, count: int, scale: Scale) -> 
     return Histogram(limits * scale.spread + scale.centre, counts.astype(float).round(3))
 
 
-def _blocks(mosaic: Mosaic, scale: Scale) -> Iterator[tuple[slice, np.ndarray]]:
+def _blocks(mosaic: Mosaic, scale: Scale) -> Iterator[np.ndarray]:
     """Each tile in the image's own units, since a filter may reach past the gap between two."""
     block, channels = mosaic.block().astype(float), len(scale.centre)
     block[:channels] = (block[:channels].T * scale.spread + scale.centre).T
-    return ((planes, block[:, planes]) for planes in mosaic.tiles())
+    return (block[:, planes] for planes in mosaic.tiles())
 
 
 def _filtered(model: Model, mosaic: Mosaic, scale: Scale, voxel: Voxel) -> np.ndarray:
     function = Layered(model, voxel, (), bool(len(mosaic.priors)))
-    return np.concatenate([function.filtered([b])[0] for _, b in _blocks(mosaic, scale)], 1)
+    return np.concatenate([function.filtered([b])[0] for b in _blocks(mosaic, scale)], 1)
 
 
 def filtered_em(model: Model, mosaic: Mosaic, scale: Scale, voxel: Voxel) -> Model:
     """BF-GMM's M step (eq. 14 and 15), from the posteriors that its filter steps give."""
     for _ in range(FILTERED_STEPS):
         function, parts = Layered(model, voxel, (), bool(len(mosaic.priors))), []
-        for _, block in _blocks(mosaic, scale):
+        for block in _blocks(mosaic, scale):
             parts.append(model.method.mixing(*function.layers([block]))[1])
         posterior, mixture = mosaic.flat(np.concatenate(parts, 1)), scale.redo(model.mixture)
         moments = Moments.weighted(mixture, mosaic.flat(mosaic.values), posterior)
