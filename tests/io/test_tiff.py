@@ -33,8 +33,8 @@ def test_a_short_bare_imagej_stack_is_said_to_be_taken_for_channels(cli):
 
 
 def test_named_channels_stay_channels(tmp_path):
-    for depth in (2, 6):
-        metadata = {"axes": "CYX", "mode": "composite"}
+    for depth, hint in ((2, {}), (6, {"Labels": list("abcdef")}), (5, {"Ranges": (0, 9) * 5})):
+        metadata = {"axes": "CYX", "mode": "composite"} | hint
         tifffile.imwrite(tmp_path / "a.tif", VALUES[:depth], imagej=True, metadata=metadata)
         assert volseg.open(tmp_path / "a.tif").dims == tuple("cyx")
         volseg.save(volseg.open(tmp_path / "a.tif"), tmp_path / f"{depth}.tif")
