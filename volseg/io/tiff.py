@@ -136,15 +136,17 @@ def _name_samples(stored: Stored, key: Any, file: Any) -> None:
 
 
 def _is_bare_stack(stored: Stored, file: Any) -> bool:
-    """Whether tifffile may have called an ImageJ stack's planes channels for want of a name."""
+    """Whether tifffile may have called an ImageJ stack's planes channels for want of a name.
+
+    It writes the same header for unnamed planes as for channels, display mode included, so only
+    colours, display ranges or names show that channels were meant.
+    """
     if not file.is_imagej or stored.axes != "cyx":
         return False
     metadata = file.imagej_metadata
-    return (
-        metadata.get("mode") != "composite"
-        and not {"LUTs", "Ranges"} & set(metadata)
-        and file.pages.first.software == "tifffile.py"
-    )
+    named = "Labels" in metadata and "spacing" not in metadata
+    coloured = {"LUTs", "Ranges"} & set(metadata) or metadata.get("mode") == "color"
+    return file.pages.first.software == "tifffile.py" and not (named or coloured)
 
 
 def _ome_geometry(stored: Stored, xml: str, index: int) -> None:
