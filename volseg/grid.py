@@ -29,7 +29,7 @@ class World:
     qform_code: int
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "World":
+    def from_dict(cls, fields: dict[str, Any]) -> World:
         sform, qform = (as_matrix(fields[name]) for name in ("sform", "qform"))
         return cls(sform, qform, int(fields["sform_code"]), int(fields["qform_code"]))
 
@@ -72,7 +72,7 @@ class Grid:
     def dims_with(self, channel_axis: bool) -> str:
         return "".join(d for d in DIMS if (channel_axis if d == "c" else d in self.dims))
 
-    def without_channels(self) -> "Grid":
+    def without_channels(self) -> Grid:
         return dataclasses.replace(self, dims=self.dims_with(False), channel_names=())
 
     def lengths(self, dims: str, channels: int = 1) -> Shape:
@@ -96,7 +96,7 @@ class Grid:
         only_qform = self.world.qform_code and not self.world.sform_code
         return (self.world.qform if only_qform else self.world.sform) @ self.index_to_coordinate()
 
-    def crop(self, region: Region) -> "Grid":
+    def crop(self, region: Region) -> Grid:
         places = zip(self.origin, self.step, region, strict=True)
         return dataclasses.replace(
             self,
@@ -104,7 +104,7 @@ class Grid:
             origin=tuple(origin + step * part.start for origin, step, part in places),
         )
 
-    def shrink(self, factors: Shape, average: bool) -> "Grid":
+    def shrink(self, factors: Shape, average: bool) -> Grid:
         """The grid of a pyramid level, whose voxels are cells' means or their first voxels."""
         places = list(zip(self.origin, self.step, factors, strict=True))
         return dataclasses.replace(
@@ -118,7 +118,7 @@ class Grid:
         return dataclasses.asdict(self)
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Grid":
+    def from_dict(cls, fields: dict[str, Any]) -> Grid:
         values: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(**values | {"world": fields["world"] and World.from_dict(fields["world"])})
 

@@ -40,7 +40,7 @@ class Layering:
     )
 
     @classmethod
-    def of_image(cls, inputs: Inputs, model: Model, repeated: bool) -> "Layering":
+    def of_image(cls, inputs: Inputs, model: Model, repeated: bool) -> Layering:
         channels = inputs.joined().source.channels
         if channels % model.channels or (channels > model.channels and not repeated):
             raise InputError(
@@ -52,7 +52,7 @@ class Layering:
         return cls(inputs, Likelihood(model), model.classes, seen=(inputs, noise))
 
     @classmethod
-    def of_layers(cls, layers: Any, kind: str | None, selection: Selection) -> "Layering":
+    def of_layers(cls, layers: Any, kind: str | None, selection: Selection) -> Layering:
         """A user's own layers, whose kind and class axis are found from a few voxels."""
         if kind not in KINDS:
             raise InputError(f"The kind of layers is 'probability' or 'log', not {kind!r}.")
@@ -80,7 +80,7 @@ class Layering:
         full = np.iinfo(source.dtype).max if source.dtype.kind in "iu" and top > 1 else 1
         return cls(inputs, Given(logarithmic, full), max(source.channels, 2))
 
-    def restricted(self, mask: Any, selection: Selection | None = None) -> "Layering":
+    def restricted(self, mask: Any, selection: Selection | None = None) -> Layering:
         if mask is None:
             return self
         if isinstance(mask, str) and mask == CYLINDER:
@@ -90,7 +90,7 @@ class Layering:
 
     def smoothed(
         self, spec: Filter | str, guide: Inputs | None = None, clamped: Any = None
-    ) -> "Layering":
+    ) -> Layering:
         chosen, inputs = as_filter(spec), self.inputs
         guide, noise = (guide, None) if guide or not self.seen else self.seen
         try:
@@ -108,7 +108,7 @@ class Layering:
         return dataclasses.replace(self, inputs=inputs, stage=stage)
 
     @classmethod
-    def fused(cls, parts: list["Layering"], weights: Any = None) -> "Layering":
+    def fused(cls, parts: list[Layering], weights: Any = None) -> Layering:
         weights = np.ones(len(parts)) / max(len(parts), 1) if weights is None else np.ravel(weights)
         if not (len(weights) == len(parts) > 0 and weights.min() >= 0 < weights.sum() < np.inf):
             raise InputError(f"Give one weight from 0 up for each of the {len(parts)} sources.")
@@ -123,7 +123,7 @@ class Layering:
         stage = Fused(tuple(part.stage for part in parts), tuple(map(float, weights)))
         return dataclasses.replace(first, inputs=inputs, stage=stage)
 
-    def decided(self, method: Method, names: tuple[str, ...]) -> "Layering":
+    def decided(self, method: Method, names: tuple[str, ...]) -> Layering:
         check_names(names, OUTPUTS)
         return dataclasses.replace(self, method=method, names=names)
 
@@ -150,10 +150,10 @@ class Layering:
     def details(self) -> dict[str, Any]:
         return {}
 
-    def resumed(self, record: dict[str, Any]) -> "Layering":
+    def resumed(self, record: dict[str, Any]) -> Layering:
         return self
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Layering":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Layering:
         return dataclasses.replace(self, inputs=inputs)
 
     def job(self) -> Job:

@@ -68,7 +68,7 @@ class Method:
     def storable(self) -> bool:
         return not self.filter or all(isinstance(part, Named) for part in self.filter.parts)
 
-    def with_default_filter(self, voxel: Voxel) -> "Method":
+    def with_default_filter(self, voxel: Voxel) -> Method:
         """For bf-gmm, a window with about as many voxels in 3-D as in 2-D."""
         if self.name != "bf-gmm" or self.filter:
             return self

@@ -66,7 +66,7 @@ class Model(StoredModel):
     @classmethod
     def given(
         cls, means: Any, noise: Any, shares: Any = None, degrees: float | None = None
-    ) -> "Model":
+    ) -> Model:
         """Classes that are known beforehand.
 
         Parameters
@@ -163,7 +163,7 @@ class Model(StoredModel):
         return {name: value for name, value in fields.items() if value is not None}
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> "Model":
+    def _from_fields(cls, fields: dict[str, Any]) -> Model:
         given = {key: value for key, value in fields.items() if value is not None}
         parts = {key: _PARTS[key](**given[key]) for key in given if key in _PARTS}
         model = cls(

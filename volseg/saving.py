@@ -66,7 +66,7 @@ class Copy:
     carried: dict[str, Any]  # the model of a result that is being copied
 
     @classmethod
-    def of(cls, inputs: Inputs) -> "Copy":
+    def of(cls, inputs: Inputs) -> Copy:
         """Images as the channels of one output, which stays a label image if it was one."""
         volume, stored = inputs.joined(measurements=False), inputs.images[0].stored
         grid, source = volume.grid, volume.source
@@ -86,10 +86,10 @@ class Copy:
     def details(self) -> dict[str, Any]:
         return self.carried
 
-    def resumed(self, record: dict[str, Any]) -> "Copy":
+    def resumed(self, record: dict[str, Any]) -> Copy:
         return self
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Copy":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Copy:
         return dataclasses.replace(self, inputs=inputs)
 
     def job(self) -> Job:
@@ -118,7 +118,7 @@ class Saving:
         scratch: Path | None = None,
         also_read: Sequence[Path] = (),
         suffix: str | None = None,
-    ) -> "Saving":
+    ) -> Saving:
         """With `suffix`, the location is a folder of such images, as a `FolderRecipe`'s may be."""
         read, documents = [*recipe.inputs.paths, *also_read], getattr(recipe, "documents", ())
         common = recipe.grid, recipe.outputs, storage, runner, block

@@ -121,14 +121,14 @@ class Segmentation:
         assert self.model is not None
         return {"model": self.model.to_dict()}
 
-    def resumed(self, record: dict[str, Any]) -> "Segmentation":
+    def resumed(self, record: dict[str, Any]) -> Segmentation:
         model, wanted = Model.from_dict(record["model"]), self.fitting.wanted
         if not wanted.storable:
             method = dataclasses.replace(model.method, filter=wanted.filter)
             model = dataclasses.replace(model, method=method)
         return dataclasses.replace(self, fitted=model)
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Segmentation":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Segmentation:
         """The recipe on staged inputs, with its model fitted."""
         model = self.model
         if model is None:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import xarray as xr
 
@@ -15,10 +15,8 @@ from volseg.io.scratch import Scratch
 from volseg.io.writer import Block
 from volseg.saving import Recipe
 
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
-
-def prepared(
+def prepared[AnyRecipe: Recipe](
     recipe: AnyRecipe,
     workers: int | None,
     memory: int | str | None,

@@ -49,7 +49,7 @@ def covering(region: Region, cell: Sequence[int]) -> Region:
 
 
 def clip(cell: Sequence[int], shape: Sequence[int]) -> Shape:
-    return tuple(map(min, cell, shape))
+    return tuple(map(min, cell, shape, strict=True))
 
 
 def widen(region: Region, halo: Sequence[int], shape: Sequence[int]) -> Region:

@@ -170,7 +170,9 @@ def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Ite
         for cell in random.permutation(np.argwhere(where.occupied)) * where.cell:
             low = np.maximum(cell - regions.corner(bounds), 0) // step
             high = np.minimum((cell + where.cell - 1 - regions.corner(bounds)) // step + 1, counts)
-            yield from map(list, itertools.product(*map(range, low.tolist(), high.tolist())))
+            yield from map(
+                list, itertools.product(*map(range, low.tolist(), high.tolist(), strict=True))
+            )
 
     for index in map(tuple, indices()):
         if index not in seen:

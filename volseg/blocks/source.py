@@ -22,7 +22,7 @@ class Source(ABC):
     cost: float = 0.0  # of decoding a byte, relative to Zstandard
     sequential: bool = False  # whether reaching a voxel means decoding all those before it
     overhead: int = 0  # bytes that a read needs besides its result
-    parents: tuple["Source", ...] = ()
+    parents: tuple[Source, ...] = ()
 
     @abstractmethod
     def read(self, region: Region) -> np.ndarray:
@@ -130,7 +130,7 @@ class View(Source):
             result[:, *regions.within(piece, region)] = self.compute(piece, *blocks)
         return result
 
-    def over(self, *parents: Source) -> "View":
+    def over(self, *parents: Source) -> View:
         """The same view of other copies of the same voxels."""
         view = object.__new__(type(self))
         vars(view).update(vars(self), parents=parents)

@@ -60,7 +60,7 @@ class Reading:
     dataset: str | None = None
     "Which image of a Zarr group, an HDF5 file or a TIFF with several series."
 
-    def selection(self, scratch: Path | None = None) -> "Selection":
+    def selection(self, scratch: Path | None = None) -> Selection:
         from volseg.io.selection import Selection
 
         return Selection(**vars(self), scratch=scratch)
@@ -102,7 +102,7 @@ class Modelling:
     every_voxel: bool = False
     "Go on from the sample's fit with statistics of every voxel."
 
-    def fitting(self, classes: "str | int | Model", seed: int) -> "Fitting":
+    def fitting(self, classes: str | int | Model, seed: int) -> Fitting:
         from volseg.fitting.settings import Fitting
 
         settings = {k: v for k, v in vars(self).items() if k not in ("mask", "slices", "priors")}
@@ -123,7 +123,7 @@ class Storing:
     precision: Literal["uint8", "float32"] = "uint8"
     "How probabilities and confidence are stored."
 
-    def storage(self) -> "Storage":
+    def storage(self) -> Storage:
         from volseg.io.destination import Storage
 
         return Storage(**vars(self))
@@ -151,7 +151,7 @@ class Running:
     quiet: bool = False
     "Print only warnings and errors."
 
-    def runner(self) -> AbstractContextManager["Runner"]:
+    def runner(self) -> AbstractContextManager[Runner]:
         from volseg.blocks.runner import open_runner
 
         return open_runner(self.workers, self.memory, not self.quiet, self.scheduler)

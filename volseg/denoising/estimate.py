@@ -39,7 +39,7 @@ class _Spectra:
     coarse: np.ndarray  # (n, k) coarser ones, which measure noise that neighbours share
 
     @classmethod
-    def of(cls, windows: np.ndarray) -> "_Spectra":
+    def of(cls, windows: np.ndarray) -> _Spectra:
         """From windows (n, rows, columns)."""
         count, rows, columns = windows.shape
         spectra = windows.reshape(count, -1) @ np.kron(cosines(rows), cosines(columns)).T

@@ -64,7 +64,7 @@ class Noise:
     mixing: tuple[PerChannel, ...] = ()  # from the noisy channels to ones of independent noise
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Noise":
+    def from_dict(cls, fields: dict[str, Any]) -> Noise:
         values: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(**values | {"mixing": tuple(map(tuple, fields["mixing"]))})
 

@@ -35,7 +35,7 @@ class Patches:
     order: tuple[int, ...]  # the image's axes as the passes take them
 
     @classmethod
-    def of(cls, shape: Shape, reach: Sequence[float]) -> "Patches":
+    def of(cls, shape: Shape, reach: Sequence[float]) -> Patches:
         """`reach` is the squared ratio of the finest spacing to each axis's, or 0 for no link."""
         thickest = int(np.argmin(reach))
         if reach[0] * MAX_SOLID**2 >= 1 and reach[thickest] * MAX_SOLID**2 >= 1:

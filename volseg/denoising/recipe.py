@@ -91,10 +91,10 @@ class Denoising:
         assert self.noise is not None
         return {"noise": dataclasses.asdict(self.noise)}
 
-    def resumed(self, record: dict[str, Any]) -> "Denoising":
+    def resumed(self, record: dict[str, Any]) -> Denoising:
         return dataclasses.replace(self, noise=Noise.from_dict(record["noise"]))
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Denoising":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Denoising:
         noise = self.noise
         if noise is None:
             axes = self._patches.order[1:]

@@ -43,7 +43,7 @@ class Calibration:
     response: Response
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Calibration":
+    def from_dict(cls, fields: dict[str, Any]) -> Calibration:
         noise, response = Noise(**fields["noise"]), Response.from_dict(fields["response"])
         return cls(fields["level"], fields["decayed"], noise, response)
 
@@ -67,7 +67,7 @@ class Evidence:
     products: np.ndarray
     singles: SingleFibres
 
-    def merge(self, other: "Evidence") -> "Evidence":
+    def merge(self, other: Evidence) -> Evidence:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Evidence(*(a.merge(b) if hasattr(a, "merge") else a + b for a, b in pairs))
 

@@ -48,7 +48,7 @@ class Voxels:
         inside: np.ndarray,
         sigma: np.ndarray,
         keep: Region,
-    ) -> "Voxels":
+    ) -> Voxels:
         places, volumes = np.argwhere(inside), len(image)
         signals, start = np.zeros((len(places), volumes + -volumes % LANES), np.float32), 0
         for z, plane in enumerate(inside):

@@ -19,7 +19,7 @@ class Window:
     guide: np.ndarray  # (z, y, features, x); NaN where there is no voxel. The last is a width².
 
     @classmethod
-    def over(cls, inside: np.ndarray, offsets: np.ndarray, features: int) -> "Window":
+    def over(cls, inside: np.ndarray, offsets: np.ndarray, features: int) -> Window:
         reach = int(np.abs(offsets).max())
         margins = [(reach, reach), (reach, reach), (reach, reach + LANES)]
         rows = np.pad(np.cumsum(inside, dtype=np.uint32).reshape(inside.shape) - inside, margins)

@@ -54,7 +54,7 @@ class Fibres:
         noise: Any,
         rician: bool | None,
         responses: Any,
-    ) -> "Fibres":
+    ) -> Fibres:
         """`noise` is a deviation or a map of it; `responses` is as for `given_response`."""
         inputs = frames_as_channels(inputs)
         gradients = tables.read(inputs.joined().source.channels, inputs.grid, inputs.name)
@@ -90,10 +90,10 @@ class Fibres:
         assert self.calibration is not None
         return {"calibration": dataclasses.asdict(self.calibration), "harmonics": sphere.BASIS}
 
-    def resumed(self, record: dict[str, Any]) -> "Fibres":
+    def resumed(self, record: dict[str, Any]) -> Fibres:
         return dataclasses.replace(self, calibration=Calibration.from_dict(record["calibration"]))
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Fibres":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Fibres:
         found = self.calibration or calibration.calibrate(
             inputs, self.gradients, self.given, runner
         )

@@ -32,7 +32,7 @@ VIEWS = {
 
 
 def report(
-    recipe: "Fibres", record: dict[str, Any], results: Mapping[str, Source], runner: Runner
+    recipe: Fibres, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
 ) -> str:
     grid, sources = recipe.grid, recipe.inputs.sources()
     bounds = survey([results["mask"]], runner, np.zeros(1)).bounds or regions.whole(grid.shape)

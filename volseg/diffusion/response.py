@@ -40,7 +40,7 @@ class Response:
         return json.dumps(asdict(self), indent=1) + "\n"
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Response":
+    def from_dict(cls, fields: dict[str, Any]) -> Response:
         return cls(*(tuple(map(float, fields[key])) for key in ("b", "axial", "radial")))
 
 
@@ -80,7 +80,7 @@ def _one_response(given: Any, b: np.ndarray) -> Response:
             axial, radial = map(float, given.split(",") if isinstance(given, str) else given)
             response = Response((0.0,), (axial,), (radial,))
         along, across = response.at(b)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(
             f"{name} is not a response. Give the {FILE} of an earlier run, or the axial and "
             "radial diffusivities, such as 1.7e-3,0.3e-3."

@@ -34,7 +34,7 @@ class Tables:
     def paths(self) -> list[Path]:
         return [local_path(t) for t in (self.bval, self.bvec, self.grad) if _is_path(t)]
 
-    def found_beside(self, image: Any) -> "Tables":
+    def found_beside(self, image: Any) -> Tables:
         """These tables, with those that were not given looked up by the image's name."""
         if self.grad is not None:
             if self.bval is not None or self.bvec is not None:

@@ -12,12 +12,12 @@ class Tally:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Tally":
+    def of(cls, values: np.ndarray) -> Tally:
         values = values.astype(np.float32)
         bits = values[np.isfinite(values) & (values > 0)].view(np.int32)
         return cls(np.bincount(bits >> SHIFT, minlength=2 ** (31 - SHIFT)))
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: Tally) -> Tally:
         return Tally(self.counts + other.counts)
 
     def quantile(self, share: float, above: float = 0) -> float:

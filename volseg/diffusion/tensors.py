@@ -30,7 +30,7 @@ class SingleFibres:
         inside: np.ndarray,
         own: np.ndarray,
         gradients: Gradients,
-    ) -> "SingleFibres":
+    ) -> SingleFibres:
         """Of a block whose typical unweighted signal is 1. Only voxels in `own` are taken."""
         plain = mean_of(image, ~gradients.weighted)
         smooth = box_sum(_tensors(image, plain, gradients) * inside, CENTRE)[:, own]
@@ -50,11 +50,11 @@ class SingleFibres:
         axes = np.linalg.eigh(matrices.astype(float))[1][..., 2]
         return cls(linearity[best], axes, image[:, z, y, x].T, sigma[z, y, x])
 
-    def merge(self, other: "SingleFibres") -> "SingleFibres":
+    def merge(self, other: SingleFibres) -> SingleFibres:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return SingleFibres(*map(np.concatenate, pairs)).first(MOST)
 
-    def first(self, count: int) -> "SingleFibres":
+    def first(self, count: int) -> SingleFibres:
         best = np.argsort(-self.linearity, kind="stable")[:count]
         return SingleFibres(*(values[best] for values in vars(self).values()))
 

@@ -29,7 +29,7 @@ class Tally:
     counts: np.ndarray
     limits: np.ndarray  # (clue, 2, channel)
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: Tally) -> Tally:
         keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
         counts = np.bincount(places, np.append(self.counts, other.counts))
         both = np.stack([self.limits, other.limits])
@@ -70,7 +70,7 @@ class Layered:
         limits = np.stack([clues.min(2, initial=np.inf), clues.max(2, initial=-np.inf)], 1)
         return Tally(*np.unique(keys, return_counts=True), limits)
 
-    def pruned(self, tally: Tally) -> "Layered":
+    def pruned(self, tally: Tally) -> Layered:
         enough = tally.counts >= min(MIN_SUPPORT * tally.counts.sum(), tally.counts.max())
         empty = np.zeros((1, *[BINS] * tally.limits.shape[2]))
         return Layered(
@@ -78,7 +78,7 @@ class Layered:
             tuple(Histogram(limits, empty) for limits in tally.limits),
         )
 
-    def refining(self, tally: Tally) -> "Layered":
+    def refining(self, tally: Tally) -> Layered:
         """With the labels as scribbles for the histograms of eq. 29."""
         shape, tables = (len(self.disparities), *self.bins[0].counts.shape[1:]), []
         clues, cells = np.divmod(tally.keys, np.prod(shape))

@@ -109,11 +109,11 @@ class Stereo:
         kept = {"layers": self.layered.disparities} if self.layered else {}
         return {"exposure": dataclasses.asdict(self.exposure), **kept}
 
-    def resumed(self, record: dict[str, Any]) -> "Stereo":
+    def resumed(self, record: dict[str, Any]) -> Stereo:
         """The paper's histograms are too large to store, and are counted again."""
         return dataclasses.replace(self, exposure=Exposure(**record["exposure"]))
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Stereo":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Stereo:
         ready = dataclasses.replace(self, inputs=inputs)
         if ready.exposure is None:
             tiles = sample.draw(inputs.sources(), runner, self.seed, (0, 1, 1))

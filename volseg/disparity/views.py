@@ -49,7 +49,7 @@ class Exposure:
     white: tuple[float, ...]  # and 255
 
     @classmethod
-    def of(cls, tiles: Sequence[Tile], split: int, names: Sequence[str]) -> "Exposure":
+    def of(cls, tiles: Sequence[Tile], split: int, names: Sequence[str]) -> Exposure:
         """One range serves both views, unless they were plainly exposed or stored differently."""
         skip = sum(tile.valid.size for tile in tiles) // SAMPLE_PIXELS | 1
         flat = [(t.values.reshape(len(t.values), -1), t.valid.ravel()) for t in tiles]

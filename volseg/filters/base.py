@@ -137,17 +137,17 @@ class Filter(ABC):
         return tuple(math.ceil(margin) for margin in halo)
 
     @property
-    def parts(self) -> tuple["Filter", ...]:
+    def parts(self) -> tuple[Filter, ...]:
         return (self,)
 
     def check(self, guide: bool, noise: bool) -> None:
         """Raise if the filter needs a guide image, or its noise, and there will be none."""
         return
 
-    def __add__(self, other: "Filter") -> "Chain":
+    def __add__(self, other: Filter) -> Chain:
         return Chain(self, other)
 
-    def __mul__(self, times: int) -> "Chain":
+    def __mul__(self, times: int) -> Chain:
         if not (isinstance(times, numbers.Integral) and 1 <= times <= MAX_HALO):
             raise InputError(f"A filter can be repeated 1 to {MAX_HALO} times, not {times}.")
         return Chain(*[self] * times)

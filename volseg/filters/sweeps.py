@@ -72,7 +72,7 @@ class Sweeps:
     def taps(self) -> np.ndarray:
         return np.array([self.match, self.start, self.window], np.float32)
 
-    def along(self, linked: Sequence[bool]) -> "Sweeps":
+    def along(self, linked: Sequence[bool]) -> Sweeps:
         """The settings for an image that has neighbours along only these axes."""
         match, start, window = np.array([self.match, self.start, self.window]) * linked
         return dataclasses.replace(self, match=match, start=start, window=window)

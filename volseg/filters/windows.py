@@ -150,7 +150,7 @@ class Gaussian(Window):
             matrix = values.reshape({4: (2, 2), 9: (3, 3)}[values.size])
             if not (np.allclose(matrix, matrix.T) and np.linalg.eigvalsh(matrix)[0] > 0):
                 raise ValueError
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError(
                 "A Gaussian's covariance must be a symmetric, positive definite matrix of "
                 f"2 × 2 or 3 × 3, not {self.covariance}."

@@ -120,6 +120,6 @@ def _climb(
 
 
 def corrected(mosaic: Mosaic, scale: Scale, field: Field) -> Mosaic:
-    centre, spread = np.float32([scale.centre, scale.spread])[..., None, None, None]  # type: ignore[index, arg-type]
+    centre, spread = np.array([scale.centre, scale.spread], np.float32)[..., None, None, None]
     values = field.corrected(mosaic.values * spread + centre, mosaic.places())
     return mosaic.with_values((values - centre) / spread)

@@ -139,7 +139,7 @@ class _Fit:
         if fitting.given and fitting.noise is None:
             model = dataclasses.replace(model, mixture=fitting.given.mixture)
         blur, correlation = np.sqrt(imaging.blur).round(3), imaging.correlation[0].round(3)
-        return dataclasses.replace(model, blur=blur, correlation=correlation)
+        return dataclasses.replace(model, blur=tuple(blur), correlation=correlation)
 
     @property
     def _held(self) -> Held:

@@ -26,7 +26,7 @@ class Scale:
     limits: np.ndarray  # (2, C) which keep the squares of wild values finite
 
     @classmethod
-    def of(cls, tiles: list[Tile], channels: int) -> "Scale":
+    def of(cls, tiles: list[Tile], channels: int) -> Scale:
         every = np.concatenate(
             [[v[tile.valid] for v in tile.values[:channels]] for tile in tiles], 1
         )
@@ -66,7 +66,7 @@ class Mosaic:
     reach: Taps
 
     @classmethod
-    def of(cls, tiles: list[Tile], scale: Scale, reach: Taps) -> "Mosaic":
+    def of(cls, tiles: list[Tile], scale: Scale, reach: Taps) -> Mosaic:
         depth, height, width = np.max([tile.valid.shape for tile in tiles], 0).tolist()
         depth += reach[0] > 0
         layers = np.full((len(tiles[0].values), len(tiles), depth, height, width), np.nan, "f4")
@@ -96,7 +96,7 @@ class Mosaic:
             layers[:channels], layers[channels:], counted, corners.reshape(-1, 3), depth, reach
         )
 
-    def planes(self, chosen: slice | np.ndarray) -> "Mosaic":
+    def planes(self, chosen: slice | np.ndarray) -> Mosaic:
         return dataclasses.replace(
             self,
             values=self.values[:, chosen],
@@ -130,7 +130,7 @@ class Mosaic:
             chosen.append(int(misfit.argmin()))
         return (np.array(chosen)[:, None] * self.depth + np.arange(self.depth)).ravel()
 
-    def with_values(self, values: np.ndarray) -> "Mosaic":
+    def with_values(self, values: np.ndarray) -> Mosaic:
         counted = self.counted & np.isfinite(values[0])
         return dataclasses.replace(self, values=values, counted=counted)
 

@@ -36,7 +36,7 @@ class Trial:
     @classmethod
     def of(
         cls, mosaic: Mosaic, labels: np.ndarray, imaging: Imaging, classes: Mixture, seed: int
-    ) -> "Trial":
+    ) -> Trial:
         random, count = np.random.default_rng(seed), len(classes.means)
         mosaic = mosaic.with_values(imaging.simulate(labels, random))
         # Errors lie near the boundaries, so voxels there are scored more often, and count for less.

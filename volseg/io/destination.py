@@ -249,7 +249,7 @@ def record_at(path: Path) -> dict[str, Any] | None:
 
         try:
             node = open_node(path)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             node = None
         record = None if node is None else node.attrs.get("volseg")
         if isinstance(record, dict):

@@ -38,12 +38,12 @@ class Inputs:
     images: tuple[Volume, ...]  # the channels of one image
     mask: Volume | Cylinder | str | None = None  # text for a cylinder that is yet to be fitted
     uncropped: Grid | None = None
-    others: tuple["Inputs", ...] = ()  # read beside the image: guides, priors, further layers
+    others: tuple[Inputs, ...] = ()  # read beside the image: guides, priors, further layers
     flags: bool = False  # whether the image itself is read as a mask
     field: Field | None = None  # the bias to undo
 
     @classmethod
-    def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> "Inputs":
+    def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> Inputs:
         selection = selection or Selection()
         several = isinstance(image, list | tuple) and not isinstance(image[0], list | tuple)
         whole = [
@@ -116,13 +116,13 @@ class Inputs:
         mask = [priors.pop()] if self.mask is not None else []
         return (WithPriors(image, *priors) if priors else image, *mask)
 
-    def beside(self, other: "Inputs") -> "Inputs":
+    def beside(self, other: Inputs) -> Inputs:
         """These inputs with more to read, whose grid is checked now."""
         masks.place(other.images[0], self.images[0], self.uncropped)
         added = (dataclasses.replace(other, others=()), *other.others)
         return dataclasses.replace(self, others=(*self.others, *added))
 
-    def with_flags(self, mask: Any, selection: Selection | None = None) -> "Inputs":
+    def with_flags(self, mask: Any, selection: Selection | None = None) -> Inputs:
         """These inputs with a further mask among the others."""
         like = self.images[0].array_axes.replace("c", "")
         volume = open_companion(mask, self.images[0], selection or Selection(), like)
@@ -146,7 +146,7 @@ class Inputs:
             needs.append(fitting_memory(as_if_staged(self.images[0], runner).source))
         return max(needs)
 
-    def as_if_staged(self, runner: Runner) -> "Inputs":
+    def as_if_staged(self, runner: Runner) -> Inputs:
         """Inputs that cost what the staged ones will, to plan with. They cannot be read."""
         images = tuple(as_if_staged(image, runner) for image in self.images)
         mask = None
@@ -155,7 +155,7 @@ class Inputs:
         others = tuple(other.as_if_staged(runner) for other in self.others)
         return dataclasses.replace(self, images=images, mask=mask, others=others)
 
-    def staged(self, runner: Runner, scratch: Scratch) -> "Inputs":
+    def staged(self, runner: Runner, scratch: Scratch) -> Inputs:
         """The same inputs, quick to read in tiles, and with the cylinder fitted."""
         images = tuple(stage(image, runner, scratch) for image in self.images)
         mask = self.mask

@@ -42,7 +42,7 @@ class Reader(ABC):
     def read(self, region: Region) -> np.ndarray: ...
 
     @contextlib.contextmanager
-    def in_order(self) -> Iterator["Reader"]:
+    def in_order(self) -> Iterator[Reader]:
         """A reader of the same array, which is fast for regions that come in the file's order."""
         yield self
 
@@ -172,7 +172,7 @@ def reading(name: str) -> Iterator[None]:
     """Turn whatever a format's library raises into a message that names the file."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except EOFError as error:
         raise truncated(name, "it ends before its last voxel") from error

@@ -43,7 +43,7 @@ class Layout:
         outputs: Sequence[Output],
         by_planes: bool = False,
         by_layers: bool = False,
-    ) -> "Layout":
+    ) -> Layout:
         """`by_planes` makes chunks flat enough for the array to be read back plane by plane.
 
         They can be deeper, and so waste less on halos, if it is also read `by_layers`.
@@ -62,7 +62,7 @@ class Layout:
         target = min(max(math.prod(shape[1:]) / FEW_SHARDS, voxels), most)
         return cls(chunk, regions.grow(chunk, shape, target, LONG_ROWS))
 
-    def shrunk(self, factors: Shape) -> "Layout":
+    def shrunk(self, factors: Shape) -> Layout:
         """The layout of a coarser level that has one shard for each of these."""
         shard = regions.counts(self.shard, factors)
         return Layout(regions.clip(self.chunk, shard), shard)

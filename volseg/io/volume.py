@@ -46,7 +46,7 @@ class InFile(Source):
         self.sequential = self.reader.sequential
         self.cost, self.overhead = self.reader.cost, self.reader.overhead + 2 * View.PIECE_BYTES
 
-    def select(self, region: Region, channels: Sequence[int]) -> "InFile":
+    def select(self, region: Region, channels: Sequence[int]) -> InFile:
         part = copy.copy(self)
         part.box = regions.shift(region, regions.corner(self.box))
         part.picked = [self.picked[index] for index in channels]
@@ -61,7 +61,7 @@ class InFile(Source):
             pick(dim, inside, bands)[0] if dim in DIMS else slice(0, 1) for dim in self.axes
         )
 
-    def moved_to(self, reader: Reader) -> "InFile":
+    def moved_to(self, reader: Reader) -> InFile:
         """The same voxels, from a reader of a copy of ``native(everything)``."""
         moved = copy.copy(self)
         moved.reader, moved.box, moved.folder = reader, regions.whole(self.shape), None
@@ -136,7 +136,7 @@ class Volume:
     notes: tuple[str, ...] = ()  # what was assumed
     array_axes: str = ""  # the order of the caller's array, which a result keeps
 
-    def measurements(self) -> "Volume":
+    def measurements(self) -> Volume:
         """The channels that measure something: no alpha, and colours in place of their indices."""
         source, names = self.source, self.grid.channel_names
         if self.stored and self.stored.palette is not None and source.channels == 1:

@@ -76,7 +76,7 @@ class Mixture(ArrayValue):
             labels[piece] = winners(self.log_density(values[:, piece]) + logs) - 1
         return labels
 
-    def with_pooled_noise(self) -> "Mixture":
+    def with_pooled_noise(self) -> Mixture:
         return Mixture(
             self.weights, self.means, np.broadcast_to(self.pooled, self.covariances.shape)
         )
@@ -97,10 +97,10 @@ class Mixture(ArrayValue):
     def typical_gap(self) -> float:
         return float(np.median([gap for _, _, gap in self.neighbours()]))
 
-    def take(self, order: np.ndarray) -> "Mixture":
+    def take(self, order: np.ndarray) -> Mixture:
         return Mixture(self.weights[order], self.means[order], self.covariances[order])
 
-    def mapped(self, matrix: np.ndarray, shift: np.ndarray) -> "Mixture":
+    def mapped(self, matrix: np.ndarray, shift: np.ndarray) -> Mixture:
         """The mixture of ``matrix @ value + shift``."""
         covariances = matrix @ self.covariances @ matrix.T
         return Mixture(self.weights, self.means @ matrix.T + shift, covariances)
@@ -119,7 +119,7 @@ class Moments:
     @classmethod
     def of(
         cls, mixture: Mixture, values: np.ndarray, mass: Any = 1.0, degrees: float | None = None
-    ) -> "Moments":
+    ) -> Moments:
         """The E step on values (C, n), each of which stands for `mass` voxels."""
         joint, squared = mixture.log_joint(values, degrees)
         top = joint.max(0)
@@ -133,7 +133,7 @@ class Moments:
     @classmethod
     def weighted(
         cls, mixture: Mixture, values: Any, posterior: Any, trust: Any = 1, score: float = 0
-    ) -> "Moments":
+    ) -> Moments:
         """`trust` discounts the far voxels of a class with heavy tails."""
         gaps = values - mixture.means[:, :, None]
         weighted = gaps * (posterior * trust)[:, None]
@@ -141,7 +141,7 @@ class Moments:
         counts, trusted = (part.sum(1, dtype=float) for part in (posterior, posterior * trust))
         return cls(counts, trusted, weighted.sum(2), scatter, score)
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         return Moments(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )

@@ -22,13 +22,13 @@ class Histogram(ArrayValue):
     @classmethod
     def of(
         cls, values: np.ndarray, classes: np.ndarray, count: int, limits: Any, bins: int = 64
-    ) -> "Histogram":
+    ) -> Histogram:
         """Count values (C, n) by their classes (n,), which run from 0 to `count` - 1."""
         empty = cls(limits, np.zeros((count, *[bins] * len(values))))
         cells = classes.astype(np.intp) * empty.counts[0].size + empty.cells(values)
         return cls(limits, np.bincount(cells, None, empty.counts.size).reshape(empty.counts.shape))
 
-    def merge(self, other: "Histogram") -> "Histogram":
+    def merge(self, other: Histogram) -> Histogram:
         return Histogram(self.limits, self.counts + other.counts)
 
     def check(self) -> None:

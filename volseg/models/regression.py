@@ -29,7 +29,7 @@ class Regression:
         labels: np.ndarray,
         pure: np.ndarray,
         guess: np.ndarray,
-    ) -> "Regression":
+    ) -> Regression:
         """From values (C, n), blurred labels (K, n), labels and flags (n,), and means (K, C)."""
         count = len(shares)
         columns = np.concatenate([shares, values - guess.T.astype(np.float32) @ shares])
@@ -38,7 +38,7 @@ class Regression:
         products = np.array([group @ group.T for group in groups])
         return cls(products.reshape(2, count, len(columns), len(columns)))
 
-    def merge(self, other: "Regression") -> "Regression":
+    def merge(self, other: Regression) -> Regression:
         return Regression(self.products + other.products)
 
     def solve(self, guess: np.ndarray, floor: float, textured: bool) -> Mixture:

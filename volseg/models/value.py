@@ -16,7 +16,7 @@ class ArrayValue:
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(
-            map(np.array_equal, vars(self).values(), vars(other).values())
+            map(np.array_equal, vars(self).values(), vars(other).values(), strict=True)
         )
 
     def __hash__(self) -> int:

@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from volseg.notebook.painter import Painter
 
 
-def paint(image: Any, scribbles: Any = None, **options: Any) -> "Painter":
+# Quoted, so that help() can show the signature before the optional widget is imported.
+def paint(image: Any, scribbles: Any = None, **options: Any) -> "Painter":  # noqa: UP037
     """A widget to paint strokes in, which shows the segmentation as you go.
 
     Parameters

@@ -78,7 +78,10 @@ class Easel:
         brush = np.zeros(high - low, bool)
         for start, end in zip(line - low, [*line[1:] - low, line[-1] - low], strict=True):
             _cover(brush, start, end, max(radius, THINNEST))
-        box = (*(slice(at, at + 1) for at in plane), *map(slice, low.tolist(), high.tolist()))
+        box = (
+            *(slice(at, at + 1) for at in plane),
+            *map(slice, low.tolist(), high.tolist(), strict=True),
+        )
         block = np.where(brush, np.uint16(label), self.strokes.read(box)[0])
         self._history = [*self._history[1 - UNDO_STEPS :], self.strokes]
         self.strokes = self.strokes.replaced(box, block)
@@ -173,7 +176,7 @@ class Easel:
 def _cover(brush: np.ndarray, start: np.ndarray, end: np.ndarray, radius: float) -> None:
     """Set the pixels that are within a radius of a segment."""
     ends = np.array([np.minimum(start, end) - radius, np.maximum(start, end) + radius + 1])
-    box = tuple(map(slice, *ends.clip(0, brush.shape).astype(int).tolist()))
+    box = tuple(map(slice, *ends.clip(0, brush.shape).astype(int).tolist(), strict=True))
     (down, across), (y, x) = (
         end - start,
         (at - by for at, by in zip(np.ogrid[box], start, strict=True)),

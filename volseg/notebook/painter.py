@@ -129,7 +129,7 @@ class Painter(anywidget.AnyWidget):
 
     def run(
         self, path: Location, outputs: str | Sequence[str] = "label", overwrite: bool = False
-    ) -> "futures.Future[None]":
+    ) -> futures.Future[None]:
         """Start to save the whole result, on the current Dask client if there is one."""
         if self._run and not self._run.done():
             raise InputError("A run is under way. Wait for it to end.")

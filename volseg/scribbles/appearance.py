@@ -21,7 +21,7 @@ class Tally(ArrayValue):
     entries: np.ndarray  # (3, n) a class, a flat bin, and its count
 
     @classmethod
-    def of(cls, values: np.ndarray, classes: np.ndarray, limits: np.ndarray, bins: int) -> "Tally":
+    def of(cls, values: np.ndarray, classes: np.ndarray, limits: np.ndarray, bins: int) -> Tally:
         size = bins ** len(values)
         cells = cls(limits, np.array(bins), np.empty((3, 0))).cells(values)
         found, counts = np.unique(classes * size + cells, return_counts=True)

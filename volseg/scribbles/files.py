@@ -209,7 +209,7 @@ def _from_json(path: Path, name: str) -> Volume:
             sound.all() and labelled.all()
         ):
             raise ValueError
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+    except ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError:
         raise InputError(
             f"{name} is not a file of strokes that this volseg saved. Save them again, or give a "
             "label image."

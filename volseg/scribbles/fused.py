@@ -44,7 +44,7 @@ class Fused:
     contrast: float
 
     @classmethod
-    def learnt(cls, study: Study, sample: np.ndarray, examples: Examples, seed: int) -> "Fused":
+    def learnt(cls, study: Study, sample: np.ndarray, examples: Examples, seed: int) -> Fused:
         """`sample` is the features at the study's places."""
         count = min(len(study.mixing.matrix), MAX_CHANNELS)
         colours = np.concatenate([sample[:, :count], examples.features[::8, :count]])
@@ -70,7 +70,7 @@ class Fused:
 
     def guided(
         self, overview: Overview | None, points: np.ndarray, classes: np.ndarray, shape: Shape
-    ) -> tuple["Scorer", Interpolated | None]:
+    ) -> tuple[Scorer, Interpolated | None]:
         """For the painted image: with the nearness of its strokes, if it has an overview."""
         if overview is None:
             return self.unguided(), None
@@ -82,7 +82,7 @@ class Fused:
         )
         return Scorer(self, table), Interpolated(near, overview.cell, shape)
 
-    def unguided(self) -> "Scorer":
+    def unguided(self) -> Scorer:
         alone = dataclasses.replace(
             self, skills=Skills(self.skills.appearance, self.skills.texture)
         )
@@ -98,7 +98,7 @@ class Fused:
         return plain | arrays
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any], classes: int) -> "Fused":
+    def from_dict(cls, fields: dict[str, Any], classes: int) -> Fused:
         mixing, network = Mixing(**fields["mixing"]), Network(**fields["network"])
         scales, tally = Scales.checked(fields["aspect"]), Tally(**fields["tally"])
         skills, contrast = Skills(**fields["skills"]), float(fields["contrast"])

@@ -22,7 +22,7 @@ class Mixing(ArrayValue):
     dark: np.ndarray  # () and 0 for no logarithm
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Mixing":
+    def of(cls, values: np.ndarray) -> Mixing:
         """From a sample (channels, n) of finite values."""
         dark = DARK * (len(values) == 3 and values.dtype == np.uint8)
         values = np.log(values + dark) if dark else values.astype(float)

@@ -49,7 +49,7 @@ class ScribbleModel(StoredModel):
         weights = self.learnt.skills.weights
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
-    def with_confidences(self, confidences: Mapping[str, float]) -> "ScribbleModel":
+    def with_confidences(self, confidences: Mapping[str, float]) -> ScribbleModel:
         """For msl: with other `weights`, which are 0 where not given. ``{"colour": 1}`` is one."""
         if not isinstance(self.learnt, Paper):
             raise InputError("Only a model of the method msl has confidences to set.")
@@ -68,7 +68,7 @@ class ScribbleModel(StoredModel):
         return {"method": self.method, **classes, **self.learnt.to_dict()}
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> "ScribbleModel":
+    def _from_fields(cls, fields: dict[str, Any]) -> ScribbleModel:
         labels, names = tuple(map(int, fields["labels"])), tuple(map(str, fields["names"]))
         rising = list(labels) == sorted(set(labels)) and 2 <= len(labels) == len(names) <= 255
         if not (rising and labels[0] > 0 and labels[-1] <= MAX_LABEL):

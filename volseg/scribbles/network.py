@@ -35,7 +35,7 @@ class Network(ArrayValue):
         seed: int,
         effort: float = 1.0,
         caution: float = 1.0,
-    ) -> "Network":
+    ) -> Network:
         """From features (n, F) at these levels (F,), with classes (n,) from 0 that all occur.
 
         Every class is drawn equally often: the size of a stroke says nothing of its class's.
@@ -71,7 +71,7 @@ class Network(ArrayValue):
         hidden = np.maximum(features @ first[:-1] + first[-1], 0)
         return second[:-1].T @ hidden.T + second[-1, :, None]
 
-    def shifted(self, biases: np.ndarray) -> "Network":
+    def shifted(self, biases: np.ndarray) -> Network:
         return Network(self.first, np.vstack([self.second[:-1], self.second[-1] + biases]))
 
     def check(self, features: int, classes: int) -> None:

@@ -33,7 +33,7 @@ class Overview:
     @classmethod
     def of(
         cls, sources: Sequence[Source], mixing: Mixing, voxel: Voxel, runner: Runner
-    ) -> "Overview":
+    ) -> Overview:
         image = sources[0]
         cell = cell_shape(image.shape[1:], voxel.spacing)
         shape, stride = regions.counts(image.shape[1:], cell), [-(-edge // 2) for edge in cell]

@@ -37,7 +37,7 @@ class Sources:
     scales: Scales
 
     @classmethod
-    def of(cls, values: np.ndarray, scales: Scales) -> "Sources":
+    def of(cls, values: np.ndarray, scales: Scales) -> Sources:
         """From a sample (C, n). More than three channels give way to their principal components."""
         count = len(values)
         if count > MAX_CHANNELS:
@@ -115,7 +115,7 @@ class Paper:
         features: np.ndarray,
         classes: np.ndarray,
         filter: Filter,
-    ) -> "Paper":
+    ) -> Paper:
         count, parts = int(classes.max()) + 1, np.split(features.T, len(limits))
         tallies = [Tally.of(v, classes, ends, BINS) for v, ends in zip(parts, limits, strict=True)]
         scores = np.array(
@@ -159,7 +159,7 @@ class Paper:
         }
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any], classes: int) -> "Paper":
+    def from_dict(cls, fields: dict[str, Any], classes: int) -> Paper:
         sources = Sources(Mixing(**fields["mixing"]), Scales.checked(fields["aspect"]))
         tallies = tuple(Tally(**each) for each in fields["tallies"])
         confidences = tuple(map(float, fields["confidences"]))

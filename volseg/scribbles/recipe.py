@@ -44,7 +44,7 @@ class Settings:
     seed: int = 0
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], model: ScribbleModel | None) -> "Settings":
+    def of(cls, given: Mapping[str, Any], model: ScribbleModel | None) -> Settings:
         """From any of the settings of a fit, which are None or False where they are not given."""
         given = {
             key: value for key, value in given.items() if value is not None and value is not False
@@ -131,13 +131,13 @@ class Scribbling:
         assert self.model is not None
         return {KEY: self.model.to_dict(), "names": list(self.model.names)}
 
-    def resumed(self, record: dict[str, Any]) -> "Scribbling":
+    def resumed(self, record: dict[str, Any]) -> Scribbling:
         model = ScribbleModel.from_dict(record[KEY])
         if model == self.model:
             return self
         return dataclasses.replace(self, model=model, scorer=None, near=None)
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Scribbling":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Scribbling:
         ready = dataclasses.replace(self, inputs=inputs)
         if self.scorer:
             return ready
@@ -145,7 +145,7 @@ class Scribbling:
             return ready._applied(runner)
         return ready._by_paper(runner) if self.asked.method == "msl" else ready._by_default(runner)
 
-    def _applied(self, runner: Runner) -> "Scribbling":
+    def _applied(self, runner: Runner) -> Scribbling:
         assert self.model is not None
         inputs, learnt = self.inputs, self.model.learnt
         values = study.drawn(inputs, learnt.scales, self.asked.seed, runner, distinct=1)[1]
@@ -159,7 +159,7 @@ class Scribbling:
         learnt = dataclasses.replace(learnt, filter=self.asked.filter or learnt.filter)
         return dataclasses.replace(self, scorer=learnt)
 
-    def _by_paper(self, runner: Runner) -> "Scribbling":
+    def _by_paper(self, runner: Runner) -> Scribbling:
         if self.model:
             return self._applied(runner)
         scales, sources = Scales.of(self.voxel), self.inputs.sources()
@@ -179,7 +179,7 @@ class Scribbling:
         stiffness = tuple(paper.STIFFNESS * part**2 for part in Scales.of(self.voxel).aspect)
         return self.asked.filter or Membrane(stiffness)
 
-    def _by_default(self, runner: Runner) -> "Scribbling":
+    def _by_default(self, runner: Runner) -> Scribbling:
         inputs, places = self.inputs, self.places()
         if self.model:  # Resuming keeps the model, and finds the distances again.
             learnt = self.model.learnt
@@ -200,7 +200,7 @@ class Scribbling:
 
     def taught(
         self, known: Study, places: np.ndarray, classes: np.ndarray, features: np.ndarray
-    ) -> "Scribbling":
+    ) -> Scribbling:
         """Prepared by the default method, from the features at the study's places and at ours."""
         sample, own = np.split(features, [len(known.places)])
         learnt = Fused.learnt(known, sample, self._examples(places, classes, own), self.asked.seed)
@@ -208,7 +208,7 @@ class Scribbling:
 
     def _guided(
         self, learnt: Fused, overview: Any, places: np.ndarray, classes: np.ndarray
-    ) -> "Scribbling":
+    ) -> Scribbling:
         scorer, near = learnt.guided(overview, self._points(places), classes, self.grid.shape)
         return dataclasses.replace(self, model=self._model(learnt), scorer=scorer, near=near)
 

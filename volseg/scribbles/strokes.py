@@ -40,7 +40,7 @@ class Strokes(Source):
     def sizes(self) -> np.ndarray:
         return (self.high - self.low).prod(1, np.int64)
 
-    def _with(self, low: np.ndarray, high: np.ndarray, values: np.ndarray) -> "Strokes":
+    def _with(self, low: np.ndarray, high: np.ndarray, values: np.ndarray) -> Strokes:
         boxes = np.column_stack([low, high, values])[(high > low).all(1)]
         return Strokes(self.shape, boxes, self.names)
 
@@ -48,7 +48,7 @@ class Strokes(Source):
         stops = [part.stop for part in region]
         return ((self.low < stops) & (self.high > regions.corner(region))).all(1)
 
-    def part(self, region: Region) -> "Strokes":
+    def part(self, region: Region) -> Strokes:
         return Strokes(self.shape, self.boxes[self._meets(region)])
 
     def read(self, region: Region) -> np.ndarray:
@@ -62,7 +62,7 @@ class Strokes(Source):
         ordered = self.boxes[np.lexsort(self.boxes.T)]
         return [hashlib.sha256(ordered.tobytes()).hexdigest(), sorted(self.names.items())]
 
-    def placed(self, placement: Placement, shape: Shape) -> "Strokes":
+    def placed(self, placement: Placement, shape: Shape) -> Strokes:
         """On an image's grid. A box keeps at least one voxel, unless it lies outside the image."""
         scale, shift = np.array(placement).T
         ends = np.sort([(self.low - shift) / scale, (self.high - shift) / scale], 0)
@@ -73,7 +73,7 @@ class Strokes(Source):
         moved = Strokes(shape, names=self.names)
         return moved._with(low.clip(0, shape), high.clip(0, shape), self.values)
 
-    def replaced(self, region: Region, block: np.ndarray) -> "Strokes":
+    def replaced(self, region: Region, block: np.ndarray) -> Strokes:
         """These strokes, with a label array (t, z, y, x) in place of those in a region."""
         meets = self._meets(region)
         low, high, values = self.low[meets], self.high[meets], self.values[meets]

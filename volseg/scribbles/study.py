@@ -38,7 +38,7 @@ class Study:
     overview: Overview | None
 
     @classmethod
-    def of(cls, inputs: Inputs, voxel: Voxel, seed: int, runner: Runner) -> "Study":
+    def of(cls, inputs: Inputs, voxel: Voxel, seed: int, runner: Runner) -> Study:
         scales = Scales.of(voxel)
         places, values, further = drawn(inputs, scales, seed, runner)
         mixing = Mixing.of(values)

@@ -26,14 +26,14 @@ class Scales:
     aspect: tuple[float, ...]  # the finest spacing over that along z, y and x; 0 if not linked
 
     @classmethod
-    def of(cls, voxel: Voxel) -> "Scales":
+    def of(cls, voxel: Voxel) -> Scales:
         pairs = list(zip(voxel.spacing, voxel.linked, strict=True))
         finest = min((step for step, linked in pairs if linked), default=1.0)
         aspect = [round(finest / step, 3) * linked for step, linked in pairs]
         return cls(tuple(part * (part >= SPARSE_SLICES) for part in aspect))
 
     @classmethod
-    def checked(cls, aspect: Sequence[float]) -> "Scales":
+    def checked(cls, aspect: Sequence[float]) -> Scales:
         if len(aspect) != 3 or not all(0 <= part <= 1 for part in aspect):
             raise ValueError("its voxel's proportions are out of range")
         return cls(tuple(map(float, aspect)))

@@ -28,7 +28,7 @@ class Examples:
     classes: np.ndarray  # (n,) from 0
     features: np.ndarray  # (n, F), which begin with the colours
 
-    def __getitem__(self, picked: np.ndarray) -> "Examples":
+    def __getitem__(self, picked: np.ndarray) -> Examples:
         return Examples(self.points[picked], self.classes[picked], self.features[picked])
 
     def tally(self, limits: np.ndarray) -> Tally:

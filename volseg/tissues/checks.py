@@ -28,7 +28,7 @@ class Outline:
     litres: float | None
 
     @classmethod
-    def of(cls, sources: Sequence[Source], grid: Grid, runner: Runner) -> "Outline":
+    def of(cls, sources: Sequence[Source], grid: Grid, runner: Runner) -> Outline:
         from scipy import ndimage
 
         step = np.abs(grid.step[1:])

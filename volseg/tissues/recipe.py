@@ -98,10 +98,10 @@ class Brain:
     def details(self) -> dict[str, Any]:
         return {**self._segmentation.details(), "names": NAMES}
 
-    def resumed(self, record: dict[str, Any]) -> "Brain":
+    def resumed(self, record: dict[str, Any]) -> Brain:
         return dataclasses.replace(self, model=Model.from_dict(record["model"]))
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> "Brain":
+    def prepared(self, inputs: Inputs, runner: Runner) -> Brain:
         staged = dataclasses.replace(self, inputs=inputs)
         if self.model:
             return staged
