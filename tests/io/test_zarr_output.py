@@ -79,7 +79,10 @@ def test_napari_gets_a_multiscale_labels_layer_that_lines_up(saved):
     assert kind == "labels" and len(levels) == 4
     np.testing.assert_array_equal(levels[0], result.label)
     assert list(labels["scale"]) == list(image["scale"]) == list(SPACING.values())
-    np.testing.assert_array_equal(labels["affine"].affine_matrix, image["affine"].affine_matrix)
+    assert labels["units"] == image["units"]
+    # napari-ome-zarr 0.11 passes no translation on, for the image or for the labels.
+    for placement in ("affine", "translate"):
+        np.testing.assert_equal(labels.get(placement), image.get(placement))
 
 
 def test_metadata_is_strict_json_and_carries_the_model(saved):
