@@ -115,3 +115,9 @@ def test_a_model_survives_json_and_refuses_what_is_not_one(model):
             volseg.Model.from_json(text)
     with pytest.raises(volseg.InputError, match="1 channel"):
         volseg.segment([noisy(), noisy()], model)
+
+
+@pytest.mark.parametrize("form", [np.asarray, da.from_array])
+def test_a_given_model_does_not_excuse_an_empty_mask(model, form):
+    with pytest.raises(volseg.InputError, match="mask is empty"):
+        volseg.segment(noisy(), model, mask=form(np.zeros(noisy().shape, bool)))

@@ -38,6 +38,14 @@ def prepared[AnyRecipe: Recipe](
     return dataclasses.replace(ready, inputs=inputs)  # type: ignore[type-var]
 
 
+def checked[AnyRecipe: Recipe](
+    recipe: AnyRecipe, workers: int | None, memory: int | str | None
+) -> AnyRecipe:
+    """A recipe with nothing to fit, after its checks. They read little, so nothing is unpacked."""
+    with open_runner(workers, memory) as runner:
+        return recipe.prepared(recipe.inputs, runner)
+
+
 def as_names(outputs: str | Sequence[str]) -> tuple[str, ...]:
     return (outputs,) if isinstance(outputs, str) else tuple(outputs)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from volseg.api import scribbling
-from volseg.api.results import as_names, lazy_dataset, prepared
+from volseg.api.results import as_names, checked, lazy_dataset, prepared
 from volseg.errors import InputError
 from volseg.fitting.settings import Fitting
 from volseg.io.formats import Location
@@ -132,7 +132,7 @@ def segment(
     scratch: Location | None = None,
     **settings: Any,
 ) -> xr.Dataset:
-    """Label every voxel. A model is fitted now, if none is given; the labels are lazy.
+    """Label every voxel. A model is fitted now, or a given one checked; the labels are lazy.
 
     Parameters
     ----------
@@ -181,6 +181,8 @@ def segment(
     recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)
     if recipe.model is None or isinstance(inputs.mask, str):
         recipe = prepared(recipe, workers, memory, progress, scratch)
+    else:
+        recipe = checked(recipe, workers, memory)
     assert recipe.model is not None
     result = lazy_dataset(recipe, image, block, spacing is not None)
     result.attrs["model"] = recipe.model.to_json()
