@@ -1,4 +1,5 @@
 import csv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nibabel as nib
@@ -6,6 +7,8 @@ import numpy as np
 from support import noisy
 
 import volseg
+from volseg.cli import jobs
+from volseg.cli.cohort_table import add_rows, read_rows
 
 
 def save(name, values):
@@ -61,3 +64,56 @@ def test_each_never_writes_over_its_inputs(cli, refused):
     name = save("scans/a.nii", noisy())
     options = "--each", "-o", "scans", "--classes", 2, "--overwrite"
     assert "input" in refused("segment", name, *options)
+
+
+def rows_by_image():
+    return [(Path(row["image"]).name, row["status"][:4], row["class"]) for row in table()]
+
+
+def done(image, classes=2):
+    return [(image, "done", str(label)) for label in range(1, classes + 1)]
+
+
+def test_later_batches_keep_the_rows_of_earlier_ones(cli, tmp_path, monkeypatch):
+    for seed, name in enumerate(["a.nii", "b.nii", "other/a.nii"]):
+        save(name, noisy((4, 30, 41), seed=seed))
+    cli("segment", "a.nii", "--each", "-o", "out", "--classes", 2)
+    first = table()
+    cli("segment", "b.nii", "--each", "-o", tmp_path / "out", "--classes", 2)
+    assert table()[:2] == first and rows_by_image() == done("a.nii") + done("b.nii")
+    with monkeypatch.context() as patch:
+        patch.chdir("other")
+        cli("segment", "../a.nii", "--each", "-o", "../out", "--classes", 3, "--overwrite")
+    assert rows_by_image() == done("a.nii", 3) + done("b.nii")
+    for _ in range(2):  # The name is taken, so the first image's result and rows stay.
+        cli("segment", "other/a.nii", "--each", "-o", "out", "--classes", 3, status=2)
+        assert rows_by_image() == [*done("a.nii", 3), ("a.nii", "fail", ""), *done("b.nii")]
+
+
+def test_an_interrupted_batch_lists_what_it_finished(cli, monkeypatch):
+    names = [save(name, noisy((4, 30, 41))) for name in ("a.nii", "b.nii")]
+    carry_out = jobs.carry_out
+
+    def stop_at_the_second(task, running):
+        if Path("out/a.nii").exists():
+            raise KeyboardInterrupt
+        return carry_out(task, running)
+
+    monkeypatch.setattr(jobs, "carry_out", stop_at_the_second)
+    cli("segment", *names, "--each", "-o", "out", "--classes", 2, status=130)
+    assert rows_by_image() == done("a.nii")
+
+
+def test_batches_side_by_side_lose_no_row_and_no_column_of_the_user_s(tmp_path):
+    path = tmp_path / "volumes.csv"
+    path.write_text(f"image,output,status,group\nold,{tmp_path / 'old.nii'},done,control\n")
+
+    def add(number):
+        row = {"image": number, "output": str(tmp_path / f"{number}.nii"), "status": "done"}
+        add_rows(path, list(row), [row])
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add, range(24)))
+    rows = read_rows(path)
+    assert {row["image"] for row in rows} == {"old", *map(str, range(24))}
+    assert rows[0]["group"] == "control" and list(tmp_path.iterdir()) == [path]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from volseg.cli import jobs
+from volseg.cli.cohort_table import Row, add_rows, read_rows
 from volseg.cli.options import Running
 from volseg.errors import InputError
 from volseg.grid import Grid
-from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs, write_text
+from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
 from volseg.io.formats import is_url, local_path, split_suffix
 from volseg.report.summary import plain_unit
-from volseg.report.table import csv_text
 from volseg.saving import Saving
 
 TABLE = "volumes.csv"
@@ -38,10 +38,7 @@ def run_each(
     table = local_path(folder) / TABLE
     if split_suffix(local_path(folder).name)[2] or local_path(folder).is_file():
         raise InputError(f"With --each, the output is a folder, and {folder} names an image.")
-    if table.exists() and not table.read_text("utf-8-sig", "replace").startswith(",".join(COLUMNS)):
-        raise InputError(
-            f"{table} exists and volseg did not write it. Move it, or choose another folder."
-        )
+    read_rows(table)  # Somebody else's table is refused before any work.
     names = folder_names(images) if folders else output_names(images, suffix)
     targets = [str(Path(folder, name)) for name in names]
     every_input = [local_path(image) for image in images if not is_url(image)]
@@ -51,25 +48,28 @@ def run_each(
         refuse_inputs(
             real, target, [real_inputs[p] for p in (real, *real.parents) if p in real_inputs]
         )
-    rows: list[tuple[Any, ...]] = []
+    rows: list[Row] = []
     failures = 0
-    for image, target in zip(images, targets, strict=True):
-        try:
-            task = prepare([image], companion(image, mask), target)
-            record = None if running.overwrite else _finished(task)
-            if record:
-                running.say(f"{target} is already finished.")
-            record = record or jobs.carry_out(task, running)
-            if record:
-                rows += [
-                    (image, target, "done", *row) for row in _volumes(record, task.recipe.grid)
-                ]
-        except InputError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            rows.append((image, target, f"failed: {error}"))
-            failures += 1
+    try:
+        for image, target in zip(images, targets, strict=True):
+            job = {"image": image, "output": target}
+            try:
+                task = prepare([image], companion(image, mask), target)
+                record = None if running.overwrite else _finished(task)
+                if record:
+                    running.say(f"{target} is already finished.")
+                record = record or jobs.carry_out(task, running)
+                if record:
+                    volumes = _volumes(record, task.recipe.grid)
+                    rows += [{**job, "status": "done", **row} for row in volumes]
+            except InputError as error:
+                print(f"Error: {error}", file=sys.stderr)
+                rows.append({**job, "status": f"failed: {error}"})
+                failures += 1
+    finally:
+        if rows and not running.dry_run:
+            add_rows(table, COLUMNS, rows)
     if not running.dry_run:
-        write_text(table, csv_text(COLUMNS, rows))
         running.say(
             f"Wrote {Path(folder, TABLE)}: {len(images) - failures} done, {failures} failed."
         )
@@ -132,9 +132,15 @@ def _finished(task: Saving) -> dict[str, Any] | None:
     return record
 
 
-def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[tuple[Any, ...]]:
+def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[Row]:
     unit = plain_unit(grid)
     for frame, counts in enumerate(record["counts"]):
         for label, count in zip(record["classes"], counts, strict=True):
-            share, volume = count / max(sum(counts), 1), count * grid.voxel_size
-            yield frame, label, count, f"{share:.6f}", f"{volume:.10g}", unit
+            yield {
+                "time": frame,
+                "class": label,
+                "voxels": count,
+                "share": f"{count / max(sum(counts), 1):.6f}",
+                "volume": f"{count * grid.voxel_size:.10g}",
+                "unit": unit,
+            }

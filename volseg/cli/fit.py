@@ -39,7 +39,7 @@ def fit(
         raise InputError("Give either --classes with a number, or --scribbles with strokes.")
     from volseg.cli import jobs, tables
     from volseg.fitting.sampling import SAMPLE_BYTES
-    from volseg.io.destination import write_text
+    from volseg.io.durable import write_text
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
     from volseg.io.scratch import Scratch
@@ -54,7 +54,9 @@ def fit(
     fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
     inputs = Inputs.open(images, modelling.mask, reading.selection(folder))
     inputs = beside_priors(inputs, modelling.priors)
-    jobs.check_text_path(output, "model", inputs.paths, running.overwrite)
+    # A run that was stopped during its report has left its model, which the fit gives again.
+    resuming = bool(report and not local_path(report).exists())
+    jobs.check_text_path(output, "model", inputs.paths, running.overwrite or resuming)
     if report:
         jobs.check_text_path(
             report, "report", inputs.paths, running.overwrite, [local_path(output)]
@@ -69,7 +71,10 @@ def fit(
         recipe = recipe.prepared(inputs.staged(runner, scratch), runner)
         model = recipe.model
         assert model is not None
-        write_text(output, model.to_json())
+        saved = local_path(output)
+        if not (saved.exists() and saved.read_bytes() == model.to_json().encode()):
+            jobs.check_text_path(output, "model", inputs.paths, running.overwrite)
+            write_text(output, model.to_json())
         if report:
             write_text(report, reporting.report(recipe, runner))
     running.say(f"Wrote {' and '.join(filter(None, [output, report]))}")

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +139,16 @@ def model_text(path: Path, name: str) -> bytes:
         raise InputError(f"{name} is not a volseg model. Make one with --save-model.")
     with reading(name):
         return path.read_bytes()
+
+
+def claim_documents(task: Saving, names: Mapping[str, str | None]) -> None:
+    """Check the paths of the model and the report that a job is to write beside its output."""
+    destination = task.writer.destination
+    written = [destination.path, *task.writer.paths]
+    for kind, name in names.items():
+        if name:
+            check_text_path(name, kind, destination.inputs, destination.overwrite, written)
+            written.append(local_path(name))
 
 
 def check_text_path(

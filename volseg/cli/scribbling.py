@@ -2,12 +2,14 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 from volseg.blocks.runner import Runner
 from volseg.cli import cohort, jobs, tables
 from volseg.cli.options import Modelling, Reading, Running, Storing
 from volseg.errors import InputError
-from volseg.io.destination import record_at, write_text
+from volseg.io.destination import record_at
+from volseg.io.durable import write_text
 from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
 from volseg.io.scratch import Scratch
@@ -96,14 +98,14 @@ class Request:
             if each:
                 return cohort.run_each(images, mask, output, suffix, prepare, running)
             task = prepare(images, mask, output)
-            if save_model:
-                taken = [*task.writer.destination.inputs, *task.writer.paths]
-                jobs.check_text_path(save_model, "model", taken, running.overwrite)
-            record = jobs.carry_out(task, running)
+            jobs.claim_documents(task, {"model": save_model})
+
+            def write_model(recipe: Scribbling, record: dict[str, Any]) -> None:
+                write_text(str(save_model), ScribbleModel.from_dict(record[KEY]).to_json())
+
+            record = jobs.carry_out(task, running, write_model if save_model else None)
         if record:
             model = ScribbleModel.from_dict(record[KEY])
-            if save_model:
-                write_text(save_model, model.to_json())
             if self.scribbles is not None:
                 running.say(source_table(model) + "\n")
             running.say(tables.volume_table(record, task.recipe.grid))

@@ -70,7 +70,7 @@ def segment(
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
     from volseg.blocks.runner import Runner
     from volseg.cli import cohort, jobs, tables
-    from volseg.io.destination import write_text
+    from volseg.io.durable import write_text
     from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
     from volseg.model import Model
@@ -101,24 +101,20 @@ def segment(
                 images, modelling.mask, output, suffix, functools.partial(prepare, runner), running
             )
         task = prepare(runner, images, modelling.mask, output)
-        destination = task.writer.destination
-        written = [destination.path, *task.writer.files.values()]
-        for kind, name in {"model": save_model, "report": report}.items():
-            if name:
-                jobs.check_text_path(name, kind, destination.inputs, running.overwrite, written)
-                written.append(local_path(name))
+        jobs.claim_documents(task, {"model": save_model, "report": report})
 
-        def describe(recipe: Segmentation, record: dict[str, Any]) -> None:
-            from volseg.report import segmentation
+        def write_documents(recipe: Segmentation, record: dict[str, Any]) -> None:
+            if save_model:
+                write_text(save_model, Model.from_dict(record["model"]).to_json())
+            if report:
+                from volseg.report import segmentation
 
-            write_text(str(report), segmentation.report(recipe, runner, record))
-            running.say(f"Wrote {report}")
+                write_text(report, segmentation.report(recipe, runner, record))
+                running.say(f"Wrote {report}")
 
-        record = jobs.carry_out(task, running, describe if report else None)
+        record = jobs.carry_out(task, running, write_documents)
     if record:
         fitted = Model.from_dict(record["model"])
-        if save_model:
-            write_text(save_model, fitted.to_json())
         running.say(tables.settings_table(fitted, task.recipe.grid) + "\n")
         running.say(tables.volume_table(record, task.recipe.grid))
     return 0

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from volseg.errors import InputError
+from volseg.io.durable import commit
 from volseg.io.formats import (
     UNFINISHED_SUFFIX,
     Location,
@@ -26,7 +27,6 @@ from volseg.io.formats import (
 )
 from volseg.io.locks import try_lock
 from volseg.io.record import check_version
-from volseg.io.shards import commit
 
 WRITTEN = (".zarr", ".nii", ".nii.gz", ".tif", ".tiff", ".png")
 MANIFEST = "volseg.json"  # the record of an output that is a folder
@@ -159,7 +159,6 @@ class Destination:
 
     def begin(self, record: dict[str, Any], zarr_format: int) -> None:
         """Start afresh. An old store's members are set aside, not yet deleted."""
-        from volseg.io.shards import commit
         from volseg.io.zarr_output import write_group
 
         old = record_at(self.path) if self.is_store and self.path.exists() else None
@@ -281,11 +280,3 @@ def refuse_inputs(path: Path, name: str, inputs: Sequence[Path]) -> None:
                 f"The output {name} {relation} the input {source}, and inputs are never changed. "
                 "Choose another output path."
             )
-
-
-def write_text(name: str | Path, text: str) -> None:
-    path = local_path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    draft.write_text(text, "utf-8", "replace", newline="")
-    commit(draft, path)

@@ -24,8 +24,8 @@ from volseg.io.destination import (
     record_at,
     refuse_inputs,
 )
+from volseg.io.durable import commit
 from volseg.io.formats import UNFINISHED_SUFFIX, Location, split_suffix
-from volseg.io.shards import commit
 from volseg.io.writer import Writer, source_of
 
 SUFFIXES = (".nii.gz", ".nii", ".zarr", ".ome.zarr")

@@ -1,5 +1,7 @@
 """Locks that the operating system frees the moment their process dies."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,3 +16,25 @@ def try_lock(path: Path) -> Any:
     except filelock.Timeout:
         return None
     return lock
+
+
+def give_up(lock: Any) -> None:
+    """Release a lock and remove its file."""
+    try:
+        with contextlib.suppress(OSError):  # Windows deletes it on release instead.
+            Path(lock.lock_file).unlink()
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def waiting_for(path: Path) -> Iterator[None]:
+    """Hold a lock, as soon as it is free."""
+    import filelock
+
+    lock = filelock.FileLock(path)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        give_up(lock)

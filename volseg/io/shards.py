@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import InMemory, Shrunk
 from volseg.errors import InputError
 from volseg.grid import from_engine, pick
+from volseg.io.durable import commit
 from volseg.io.zarr_inline import run_here
 
 CHUNK_BYTES = 2**21
@@ -177,13 +177,6 @@ class ShardSink:
         record.write_text(json.dumps(counts))
         commit(record, self.records / "-".join(map(str, regions.corner(shard))))
         shutil.rmtree(draft)
-
-
-def commit(draft: Path, place: Path) -> None:
-    """Rename a file once it is on the disk, so that a power cut leaves it whole or absent."""
-    with draft.open("rb+") as file:
-        os.fsync(file.fileno())
-    draft.replace(place)
 
 
 def count_labels(labels: np.ndarray, classes: Sequence[int]) -> list[int]:

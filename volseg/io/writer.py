@@ -20,6 +20,7 @@ from volseg.blocks.stream import stream
 from volseg.grid import Grid, from_engine, pick
 from volseg.io import shards, zarr_output
 from volseg.io.destination import Destination, Storage, record_at
+from volseg.io.durable import commit
 from volseg.io.formats import format_module, split_suffix
 from volseg.io.reader import Stored
 from volseg.io.record import FORMAT_VERSION
@@ -222,7 +223,7 @@ class Writer:
             (work / "members").write_text(
                 "\n".join(sorted(names, key=lambda n: n in zarr_output.MAIN_OUTPUTS))
             )
-            shards.commit(work / "members", moving)
+            commit(work / "members", moving)
         record["members"] = moving.read_text().split("\n")
         for name in record["members"]:  # The labels come last.
             if (self._root / name).exists():
@@ -257,7 +258,7 @@ class Writer:
                 if old and (record_at(path) or {}).get("request") == old["request"]:
                     path.unlink()
         for path in reversed(files.values()):
-            shards.commit(session / path.name, path)
+            commit(session / path.name, path)
 
 
 def _format_of(path: Path) -> Any:

@@ -17,7 +17,8 @@ from volseg.blocks.source import Source
 from volseg.errors import InputError, warn
 from volseg.grid import Grid
 from volseg.io import masks
-from volseg.io.destination import Storage, refuse_inputs, write_text
+from volseg.io.destination import Storage, refuse_inputs
+from volseg.io.durable import write_text
 from volseg.io.formats import Location, local_path
 from volseg.io.inputs import Inputs, open_companion
 from volseg.io.reader import reading
