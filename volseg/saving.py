@@ -11,11 +11,12 @@ from volseg.blocks.job import Job, Output, copy_job
 from volseg.blocks.runner import Runner
 from volseg.blocks.source import Source
 from volseg.grid import Grid
-from volseg.io.destination import Destination, Storage, existing_folder
+from volseg.io.destination import File, Storage, Store, existing_folder
 from volseg.io.folder import Folder, FolderWriter
 from volseg.io.formats import local_path, split_suffix
 from volseg.io.inputs import Inputs
 from volseg.io.scratch import Kept, Scratch
+from volseg.io.workspace import Record
 from volseg.io.writer import Block, Writer
 
 
@@ -122,10 +123,12 @@ class Saving:
         """With `suffix`, the location is a folder of such images, as a `FolderRecipe`'s may be."""
         read, documents = [*recipe.inputs.paths, *also_read], getattr(recipe, "documents", ())
         common = recipe.grid, recipe.outputs, storage, runner, block
-        if suffix or (documents and not split_suffix(local_path(location).name)[2]):
+        module = split_suffix(local_path(location).name)[2]
+        if suffix or (documents and not module):
             folder = Folder(location, read, overwrite, suffix or ".nii.gz")
             return cls(recipe, FolderWriter(folder, *common, documents), scratch)
-        return cls(recipe, Writer(Destination(location, read, overwrite), *common), scratch)
+        kind = Store if module == "zarr_input" else File
+        return cls(recipe, Writer(kind(location, read, overwrite), *common), scratch)
 
     def request(self) -> dict[str, Any]:
         return self.writer.request({**self.recipe.inputs.stamp(), **self.recipe.settings()})
@@ -136,39 +139,52 @@ class Saving:
         job = dataclasses.replace(self.recipe, inputs=inputs.as_if_staged(runner)).job()  # type: ignore[type-var]
         return dataclasses.replace(job, preparing=max(job.preparing, inputs.staging_memory(runner)))
 
-    def run(self, then: Callable[[Any, dict[str, Any]], None] | None = None) -> dict[str, Any]:
-        """Returns the finished output's record. `then` gets the recipe too, while it is staged."""
-        recipe, writer = self.recipe, self.writer
-        destination, runner = writer.destination, writer.runner
+    def run(self, then: Callable[[Any, Record], None] | None = None) -> Record:
+        """Returns the finished output's record.
+
+        `then` gets the prepared recipe and that record, to write the destination's documents. The
+        run can be resumed until it has returned.
+        """
+        recipe, destination = self.recipe, self.writer.destination
         with destination.locked():
-            writer.check()
+            self.writer.check()
             request = self.request()
             record = destination.resumable(request)
-            # Nothing tells whether a graph would give the same voxels again.
-            resume = record is not None and not any(
-                v.source.in_graph for v in recipe.inputs.volumes
-            )
-            if record is not None and resume:
+            published = destination.finish_publishing()
+            if any(volume.source.in_graph for volume in recipe.inputs.volumes):
+                record = None  # Nothing tells whether a graph would give the same voxels again.
+            if record:
                 recipe = recipe.resumed(record)
-            writer.plan(self.preview())
+            self.writer.plan(self.preview())
             # The output's disk is the one that workers are sure to share, and /tmp may be memory.
             with Scratch(self.scratch or existing_folder(destination.home)) as scratch:
-
-                def prepare(space: Scratch) -> Recipe:
-                    return recipe.prepared(recipe.inputs.staged(runner, space), runner)
-
-                if isinstance(recipe, Copy):  # Unpacking is half of a copy, so it resumes too.
-                    space = scratch if self.scratch else Kept(destination.work)
-                    return writer.write(
-                        lambda: prepare(space).job(), request, recipe.details(), resume
-                    )
-                ready = prepare(scratch)
-                # A fit may have chosen the count of classes.
-                writer = dataclasses.replace(writer, computed=ready.outputs)
-                if isinstance(writer, FolderWriter) and writer.documents:
-                    compose = functools.partial(cast(FolderRecipe, ready).compose, runner=runner)
-                    writer = dataclasses.replace(writer, compose=compose)
-                record = writer.write(ready.job, request, ready.details(), resume)
+                if not (record and published):
+                    recipe, record = self._write(recipe, scratch, request, resume=bool(record))
+                elif then:
+                    recipe = self._prepared(recipe, scratch)
                 if then:
-                    then(ready, record)
-                return record
+                    destination.note_documents()
+                    then(recipe, record)
+            destination.workspace.remove()
+        return record
+
+    def _prepared(self, recipe: Recipe, scratch: Scratch) -> Recipe:
+        runner = self.writer.runner
+        return recipe.prepared(recipe.inputs.staged(runner, scratch), runner)
+
+    def _write(
+        self, recipe: Recipe, scratch: Scratch, request: dict[str, Any], resume: bool
+    ) -> tuple[Recipe, Record]:
+        writer = self.writer
+        if isinstance(recipe, Copy):  # Unpacking is half of a copy, so it resumes too.
+            space = scratch if self.scratch else Kept(writer.destination.workspace.path)
+            return recipe, writer.write(
+                lambda: self._prepared(recipe, space).job(), request, recipe.details(), resume
+            )
+        ready = self._prepared(recipe, scratch)
+        # A fit may have chosen the count of classes.
+        writer = dataclasses.replace(writer, computed=ready.outputs)
+        if isinstance(writer, FolderWriter) and writer.documents:
+            compose = functools.partial(cast(FolderRecipe, ready).compose, runner=writer.runner)
+            writer = dataclasses.replace(writer, compose=compose)
+        return ready, writer.write(ready.job, request, ready.details(), resume)

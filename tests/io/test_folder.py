@@ -1,4 +1,3 @@
-import dataclasses
 import json
 from pathlib import Path
 
@@ -6,10 +5,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 import xarray as xr
+from halves import Halves
 
 import volseg
-from volseg.blocks import regions
-from volseg.blocks.job import Job, Output
 from volseg.blocks.runner import open_runner
 from volseg.cli import cohort, run
 from volseg.cli.options import Running
@@ -19,43 +17,6 @@ from volseg.io.inputs import Inputs
 from volseg.saving import Saving
 
 VALUES = np.random.default_rng(0).random((5, 6, 7), np.float32)
-
-
-@dataclasses.dataclass(frozen=True)
-class Halves:
-    inputs: Inputs
-    level: float = 0.5
-    documents: tuple[str, ...] = ("notes.txt",)
-    outputs = (
-        Output("label", np.dtype("uint8"), "label", classes=(1, 2)),
-        Output("share", np.dtype("float32"), "fraction"),
-    )
-
-    @property
-    def grid(self):
-        return self.inputs.grid
-
-    def settings(self):
-        return {"level": self.level}
-
-    def details(self):
-        return {}
-
-    def resumed(self, record):
-        return self
-
-    def prepared(self, inputs, runner):
-        return dataclasses.replace(self, inputs=inputs)
-
-    def job(self):
-        return Job("halve", self.inputs.sources(), self.split, self.outputs)
-
-    def split(self, blocks, keep):
-        return {"label": 1 + (blocks[0] > self.level), "share": blocks[0]}
-
-    def compose(self, record, results, runner):
-        share = results["share"].read(regions.whole(self.grid.shape))
-        return dict.fromkeys(self.documents, f"{share.mean():.2f}")
 
 
 @pytest.fixture
@@ -110,30 +71,6 @@ def test_a_file_that_the_user_changed_is_never_replaced(scan, tmp_path, name):
     with pytest.raises(volseg.InputError, match="not as volseg wrote it"):
         save(scan, tmp_path / "out", overwrite=True)
     assert (tmp_path / "out" / name).read_text() == "mine"
-
-
-@pytest.mark.parametrize("suffix", [".nii.gz", ".zarr"])
-@pytest.mark.parametrize("last", ["moving", "notes.txt"])
-def test_a_run_stopped_while_finishing_resumes(scan, tmp_path, monkeypatch, capsys, suffix, last):
-    place, commit = tmp_path / "out", folder.commit
-    save(scan, place, suffix)
-
-    def stop_after(draft, target):
-        commit(draft, target)
-        if target.name == last:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(folder, "commit", stop_after)
-        save(scan, place, suffix, overwrite=True, level=0.2)
-    assert not is_complete(place, capsys)
-    with pytest.raises(volseg.InputError, match="level differed"):
-        save(scan, place, suffix, level=0.3)
-    monkeypatch.setattr(Halves, "split", None)
-    save(scan, place, suffix, level=0.2)
-    assert is_complete(place, capsys)
-    assert names(place) == {f"label{suffix}", f"share{suffix}", "notes.txt", "volseg.json"}
-    np.testing.assert_array_equal(volseg.open(place / f"label{suffix}").T, 1 + (VALUES > 0.2))
 
 
 def test_a_second_run_is_kept_out_and_a_folder_never_used_is_removed(scan, tmp_path):

@@ -35,7 +35,6 @@ def stream(
     done: Container[Shape],
     runner: Runner,
     voxels_left: int,
-    after_task: Callable[[], None],
 ) -> None:
     """Write every shard whose corner is not in `done`."""
     bare = dataclasses.replace(job, sources=())
@@ -50,7 +49,7 @@ def stream(
 
     with runner.run(job.name, _write_tile, tasks(), voxels_left, plan.task_bytes) as results:
         for _ in results:
-            after_task()
+            pass
 
 
 def _write_tile(

@@ -147,8 +147,11 @@ def claim_documents(task: Saving, names: Mapping[str, str | None]) -> None:
     written = [destination.path, *task.writer.paths]
     for kind, name in names.items():
         if name:
-            check_text_path(name, kind, destination.inputs, destination.overwrite, written)
-            written.append(local_path(name))
+            path = local_path(name)
+            replaceable = destination.overwrite or destination.wrote_document(path)
+            check_text_path(name, kind, destination.inputs, replaceable, written)
+            written.append(path)
+            destination.documents.append(path)
 
 
 def check_text_path(

@@ -1,36 +1,35 @@
-"""An output path: whether it may be written, and its state from the first shard to the last.
-
-All work goes into a *workspace*: ``OUT/.unfinished`` for a store or a folder, ``OUT.unfinished``
-for a file. Its ``job.json`` holds the request and the model, so that the same command can go on.
-"""
+"""An output path: whether it may be written, and which of the entries there are volseg's."""
 
 import contextlib
+import dataclasses
 import json
 import os
-import shutil
-import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from volseg.errors import InputError
-from volseg.io.durable import commit
+from volseg.io.durable import commit, make_folder
 from volseg.io.formats import (
+    GROUP_METADATA,
     UNFINISHED_SUFFIX,
+    ZARR_MARKERS,
     Location,
     is_url,
     local_path,
     open_stored,
     split_suffix,
 )
-from volseg.io.locks import try_lock
+from volseg.io.locks import give_up, try_lock
 from volseg.io.record import check_version
+from volseg.io.workspace import Journal, Record, Workspace
+from volseg.version import __version__
 
 WRITTEN = (".zarr", ".nii", ".nii.gz", ".tif", ".tiff", ".png")
 MANIFEST = "volseg.json"  # the record of an output that is a folder
-_ROOT_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,13 @@ class Storage:
         return 2 if self.ome_version == "0.4" else 3
 
 
-class Destination:
+class Destination(ABC):
+    """A store, a file with its sidecars, or a folder. `volseg.io.workspace` has the protocol."""
+
+    holds_zarr: bool
+    home: Path  # where the lock and the scratch space go
+    folder: Path  # where the result's entries go
+
     def __init__(self, location: Location, inputs: Sequence[Path], overwrite: bool) -> None:
         self.name, self.inputs, self.overwrite = os.fspath(location), inputs, overwrite
         if is_url(location):
@@ -61,60 +66,66 @@ class Destination:
                 "Write to a folder and upload the result."
             )
         self.path = local_path(location)
+        self.workspace = Workspace.of(self.path)
+        self.documents: list[Path] = []  # written after the result, such as a report
         self._locate()
         folder = existing_folder(self.home)
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise InputError(f"Cannot write {self.name}: {folder} is not a writable folder.")
 
+    @abstractmethod
     def _locate(self) -> None:
-        self.stem, self.suffix, module = split_suffix(self.path.name)
-        if not self.suffix.lower().endswith(WRITTEN):
-            raise InputError(
-                f"Cannot write {self.name}: its suffix must be one of {', '.join(WRITTEN)}."
-            )
-        self.module, self.is_store = str(module), module == "zarr_input"
-        self.holds_zarr = self.is_store
-        self.home, self.work = self.path.parent, workspace_of(self.path)
+        """Set the attributes above, or refuse the path."""
+
+    @abstractmethod
+    def result(self) -> Record | None:
+        """The record that the marker now carries."""
+
+    @abstractmethod
+    def _check_entries(self, names: Sequence[str], journal: Journal | None) -> None: ...
+
+    @abstractmethod
+    def _leaving(self, arriving: Sequence[str]) -> list[str]:
+        """The entries that must make way for these, marker first."""
+
+    @property
+    def lock(self) -> Path:
         real = self.path.resolve()
-        self.lock = real.with_name(f".{real.name}.lock")
-        refuse_inputs(self.path, self.name, self.inputs)
+        return real.with_name(f".{real.name}.lock")
 
-    def file_for(self, output: str) -> Path:
-        """Where one output of a job goes, when outputs are files."""
-        if output in ("label", "image"):
-            return self.path
-        suffix = ".tif" if self.module == "picture" else self.suffix
-        return self.path.with_name(f"{self.stem}_{output}{suffix}")
+    def check(self, names: Sequence[str]) -> None:
+        """Refuse unless the entries of these names are free, or ours to replace."""
+        if self.workspace.is_foreign():
+            raise InputError(
+                f"{self.workspace.path} is in the way, and volseg did not write it. Move it."
+            )
+        journal = self.workspace.journal()
+        if journal and not self.workspace.is_published(journal):
+            names = list(dict.fromkeys([*names, *journal.leaving, *journal.arriving]))
+        self._check_entries(names, journal)
 
-    def check(self, files: Sequence[Path] = ()) -> None:
-        """Refuse unless the output, and these files beside it, are free or ours to replace."""
-        resuming = self.unfinished() is not None
-        for path in dict.fromkeys([self.path, *files]):
-            name = self.name if path == self.path else str(Path(self.name).with_name(path.name))
-            refuse_inputs(path, name, self.inputs)
-            if not os.path.lexists(path) or (self.is_store and _is_unused(path)):
-                continue
-            record = record_at(path)
-            if record is None:
-                raise InputError(
-                    f"{name} already exists and volseg did not write it, so even --overwrite "
-                    "will not replace it. Choose another name, or delete it."
-                )
-            if record["complete"] and not (self.overwrite or resuming):
-                raise InputError(
-                    f"{name} already exists. Add --overwrite to replace it, or choose another name."
-                )
-        if not self.is_store:
-            self._check_workspace()
+    def _may_replace(self, found: Record, journal: Journal | None) -> bool:
+        """A resumed run may replace what it was allowed to at its start, and its own result."""
+        known = [journal.replaces, journal.arriving and journal.record] if journal else []
+        requests = [record["request"] for record in known if record]
+        return self.overwrite or not found["complete"] or found["request"] in requests
 
-    def _check_workspace(self) -> None:
-        if self.work.exists() and self.unfinished() is None and not _is_workspace(self.work):
-            raise InputError(f"{self.work} is in the way, and volseg did not write it. Move it.")
+    def _check_image(self, found: Record | None, name: str, journal: Journal | None) -> None:
+        if found is None:
+            raise InputError(
+                f"{name} already exists and volseg did not write it, so even --overwrite "
+                "will not replace it. Choose another name, or delete it."
+            )
+        if not self._may_replace(found, journal):
+            raise InputError(
+                f"{name} already exists. Add --overwrite to replace it, or choose another name."
+            )
 
-    def unfinished(self) -> dict[str, Any] | None:
-        return unfinished_record(self.path)
+    def unfinished(self) -> Record | None:
+        journal = self.workspace.journal()
+        return journal.record if journal else None
 
-    def resumable(self, request: dict[str, Any]) -> dict[str, Any] | None:
+    def resumable(self, request: dict[str, Any]) -> Record | None:
         """The record of an unfinished run of this request. Another request's run is refused."""
         record = self.unfinished()
         if record is None:
@@ -133,15 +144,21 @@ class Destination:
     def _inputs_changed(self) -> bool:
         from volseg.io.zarr_array import changed_since
 
-        began = (self.work / "job.json").stat().st_mtime
+        began = self.workspace.journal_file.stat().st_mtime
         outer = {parent for path in self.inputs for parent in path.parents}
         return any(changed_since(p, began) for p in set(self.inputs) - outer if p.is_dir())
+
+    def has_usable_shards(self) -> bool:
+        """Another version might compute them otherwise, and leave a seam."""
+        journal = self.workspace.journal()
+        computing = journal and not journal.arriving and self.workspace.begun
+        return bool(journal and computing and journal.record["volseg_version"] == __version__)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out. Folders that were made for an output that never came are removed."""
         made = [folder for folder in (self.home, *self.home.parents) if not folder.exists()]
-        self.home.mkdir(parents=True, exist_ok=True)
+        make_folder(self.home)
         lock = try_lock(self.lock)
         if lock is None:
             raise InputError(
@@ -150,86 +167,199 @@ class Destination:
         try:
             yield
         finally:
-            with contextlib.suppress(OSError):  # Windows deletes it on release instead.
-                self.lock.unlink()
-            lock.release()
-            for folder in made:
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+            try:
+                _remove_if_empty([self.workspace.path])
+            finally:
+                give_up(lock)
+            _remove_if_empty(made)
 
-    def begin(self, record: dict[str, Any], zarr_format: int) -> None:
-        """Start afresh. An old store's members are set aside, not yet deleted."""
-        from volseg.io.zarr_output import write_group
+    def _finished(self) -> Record | None:
+        found = self.result()
+        return found if found and found["complete"] else None
 
-        old = record_at(self.path) if self.is_store and self.path.exists() else None
-        shutil.rmtree(self.work, ignore_errors=True)
-        (self.work / "done").mkdir(parents=True)
-        draft = self.work / "job.draft"
-        draft.write_text(json.dumps(record, allow_nan=False))
-        commit(draft, self.work / "job.json")
-        if self.is_store:
-            (self.work / "old").mkdir()
-            for member in [*(old or {}).get("members", ()), *_ROOT_METADATA]:
-                if (self.path / member).exists() and Path(member).name == member:
-                    (self.path / member).rename(self.work / "old" / member)
-            write_group(self.path, {"volseg": record}, zarr_format)
-
-    def drop_old(self) -> None:
-        if (self.work / "old").exists():  # Renamed first, so that half of it is never put back.
-            shutil.rmtree((self.work / "old").rename(self.work / "dropped"), ignore_errors=True)
+    def begin(self, record: Record, zarr_format: int) -> None:
+        """Start afresh. An old result stays as it is."""
+        self.workspace.restart(Journal(record, self._finished()))
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Path]:
-        """A folder for this run's drafts. Removing it stops tasks that outlive the run."""
-        for stale in self.work.glob("run-*"):
-            shutil.rmtree(stale, ignore_errors=True)
-        folder = self.work / f"run-{uuid.uuid4().hex}"
-        folder.mkdir()
+        """Until its first shard, a run that fails on its input or over a result leaves nothing."""
+        taken_over = True
         try:
-            yield folder
+            with self.workspace.session() as folder:
+                try:
+                    yield folder
+                finally:
+                    taken_over = not folder.exists()
         except BaseException as error:
-            shutil.rmtree(folder, ignore_errors=True)
-            if not any(self.work.glob("done/*/*")):
-                self._take_back(isinstance(error, InputError))
+            nothing_done = not taken_over and not self.workspace.has_shards()
+            if nothing_done and (isinstance(error, InputError) or self._finished()):
+                self._abandon()
             raise
-        shutil.rmtree(self.work, ignore_errors=True)
 
-    def _replaces(self) -> bool:
-        return self.path.is_file()
+    def _abandon(self) -> None:
+        self.workspace.remove()
 
-    def _take_back(self, bad_input: bool) -> None:
-        """With no shard written, put an old result back, and after bad input leave no trace."""
-        old = list(self.work.glob("old/*"))
-        replaces = self._replaces() or any(path.name not in _ROOT_METADATA for path in old)
-        if not (replaces or bad_input):
+    def publish(self, record: Record, arriving: Mapping[str, Path]) -> None:
+        """Replace the old result by these entries of the workspace, of which the marker is last."""
+        self.check(list(arriving))  # The run may have taken hours.
+        sources = {
+            name: path.relative_to(self.workspace.path).as_posix()
+            for name, path in arriving.items()
+        }
+        leaving = self._leaving(list(arriving))
+        self.workspace.write(Journal(record, self._finished(), leaving, sources))
+        self.finish_publishing()
+
+    def finish_publishing(self) -> bool:
+        """Make the moves that the journal lists. Returns whether its result is now in place."""
+        journal = self.workspace.journal()
+        if not journal or not journal.arriving:
+            return False
+        if not self.workspace.is_published(journal):
+            self.workspace.publish(journal, self.folder)
+        found = self._finished()
+        whole = all((self.folder / name).exists() for name in journal.arriving)
+        return bool(whole and found and found["request"] == journal.record["request"])
+
+    def note_documents(self) -> None:
+        """From now on, resuming this run may replace its documents."""
+        journal = self.workspace.journal()
+        if journal and self.documents:
+            paths = {*journal.documents, *map(str, self.documents)}
+            self.workspace.write(dataclasses.replace(journal, documents=sorted(paths)))
+
+    def wrote_document(self, path: Path) -> bool:
+        journal = self.workspace.journal()
+        return journal is not None and str(path) in journal.documents
+
+
+class File(Destination):
+    """One image file, which is the marker, and beside it a sidecar for each further output."""
+
+    holds_zarr = False
+
+    def _locate(self) -> None:
+        self.stem, self.suffix, self.module = split_suffix(self.path.name)
+        if not self.suffix.lower().endswith(WRITTEN):
+            raise InputError(
+                f"Cannot write {self.name}: its suffix must be one of {', '.join(WRITTEN)}."
+            )
+        self.home = self.folder = self.path.parent
+        refuse_inputs(self.path, self.name, self.inputs)
+
+    def sidecar(self, output: str) -> Path:
+        suffix = ".tif" if self.module == "picture" else self.suffix
+        return self.path.with_name(f"{self.stem}_{output}{suffix}")
+
+    def result(self) -> Record | None:
+        return record_at(self.path) if self.path.exists() else None
+
+    def _check_entries(self, names: Sequence[str], journal: Journal | None) -> None:
+        for name in names:
+            path, typed = self.folder / name, str(Path(self.name).with_name(name))
+            refuse_inputs(path, typed, self.inputs)
+            if os.path.lexists(path):
+                self._check_image(record_at(path) if path.is_file() else None, typed, journal)
+
+    def _leaving(self, arriving: Sequence[str]) -> list[str]:
+        names = [self.path.name, *arriving]
+        if old := self.result():  # Its sidecars would no longer match the new file.
+            read = {path.resolve() for path in self.inputs}
+            for output, *_ in old["request"]["outputs"][1:]:
+                path = self.sidecar(output)
+                found = record_at(path) if path.is_file() and path.resolve() not in read else None
+                if found and found["request"] == old["request"]:
+                    names.append(path.name)
+        names = list(dict.fromkeys(names))
+        if len(names) == 1:  # One rename replaces one file, with no moment between.
+            return []
+        return [name for name in names if os.path.lexists(self.folder / name)]
+
+
+class Store(Destination):
+    """A Zarr group, whose metadata is the marker. It may hold the user's own files too."""
+
+    holds_zarr = True
+
+    def _locate(self) -> None:
+        self.home, self.folder = self.path.parent, self.path
+        refuse_inputs(self.path, self.name, self.inputs)
+
+    def result(self) -> Record | None:
+        return _store_record(self.path) if self.path.is_dir() else None
+
+    def _check_entries(self, names: Sequence[str], journal: Journal | None) -> None:
+        if not os.path.lexists(self.path) or self._entries() == []:
             return
-        if self.is_store:
-            for name in _ROOT_METADATA:
-                (self.path / name).unlink(missing_ok=True)
-            for member in old if replaces else ():
-                member.rename(self.path / member.name)
-        shutil.rmtree(self.work, ignore_errors=True)
-        if self.is_store and not any(self.path.iterdir()):
-            self.path.rmdir()
+        if journal and not any((self.path / name).exists() for name in ZARR_MARKERS):
+            return  # The run was stopped between one marker and the next.
+        found = self.result()
+        self._check_image(found, self.name, journal)
+        ours = [*(found or {}).get("members", names), *GROUP_METADATA]
+        for name in names:
+            if name not in ours and os.path.lexists(self.path / name):
+                self._check_image(None, str(Path(self.name, name)), journal)
+
+    def _entries(self) -> list[str] | None:
+        """The names in the store besides the workspace, or None if it is no folder."""
+        if not self.path.is_dir():
+            return None
+        return [entry.name for entry in self.path.iterdir() if entry.name != UNFINISHED_SUFFIX]
+
+    def _leaving(self, arriving: Sequence[str]) -> list[str]:
+        members, present = (self.result() or {}).get("members", []), self._entries() or []
+        names = dict.fromkeys([*GROUP_METADATA, *reversed(members), *arriving])
+        return [name for name in names if name in present]
+
+    def begin(self, record: Record, zarr_format: int) -> None:
+        """A store with no result yet gets metadata that tells every reader so."""
+        from volseg.io.zarr_output import write_group
+
+        super().begin(record, zarr_format)
+        if not self._finished():
+            drafts = self.workspace.files
+            write_group(drafts, {"volseg": {**record, "members": []}}, zarr_format)
+            self._remove_metadata()
+            for name in reversed(GROUP_METADATA):
+                if (drafts / name).exists():
+                    commit(drafts / name, self.path / name)
+
+    def _remove_metadata(self) -> None:
+        for name in GROUP_METADATA:
+            (self.path / name).unlink(missing_ok=True)
+
+    def _abandon(self) -> None:
+        if not self._finished():
+            self._remove_metadata()
+        super()._abandon()
+        _remove_if_empty([self.path])
+
+    def finish_publishing(self) -> bool:
+        """The metadata that arrives lists only volseg's members, so the user's are added here."""
+        from volseg.io.zarr_output import consolidate
+
+        if not super().finish_publishing():
+            return False
+        theirs = set(self._entries() or ()) - set((self.result() or {})["members"])
+        if any((self.path / name / marker).exists() for name in theirs for marker in ZARR_MARKERS):
+            consolidate(self.path, 3 if (self.path / "zarr.json").exists() else 2)
+        return True
 
 
-def workspace_of(path: Path) -> Path:
-    if split_suffix(path.name)[2] == "zarr_input" or path.is_dir():
-        return path / UNFINISHED_SUFFIX
-    return path.with_name(path.name + UNFINISHED_SUFFIX)
+def _remove_if_empty(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
-def _is_workspace(folder: Path) -> bool:
-    return folder.is_dir() and ((folder / "done").is_dir() or not any(folder.iterdir()))
-
-
-def _is_unused(path: Path) -> bool:
-    return path.is_dir() and all(member.name == UNFINISHED_SUFFIX for member in path.iterdir())
-
-
-def unfinished_record(path: Path) -> dict[str, Any] | None:
-    job = workspace_of(path) / "job.json"
-    return dict(json.loads(job.read_text())) if job.is_file() else None
+def unfinished_record(path: Path) -> Record | None:
+    """The record of a run whose result is not yet in place."""
+    workspace = Workspace.of(path)
+    journal = workspace.journal()
+    if journal is None or workspace.is_published(journal):
+        return None
+    return {**journal.record, "complete": False}
 
 
 def manifest_at(folder: Path) -> dict[str, Any] | None:
@@ -244,20 +374,22 @@ def record_at(path: Path) -> dict[str, Any] | None:
     if record := manifest_at(path):
         return record
     if path.is_dir():
-        from volseg.io.zarr_input import open_node
-
-        try:
-            node = open_node(path)
-        except ValueError, KeyError, TypeError:
-            node = None
-        record = None if node is None else node.attrs.get("volseg")
-        if isinstance(record, dict):
-            return record
-        return unfinished_record(path)
+        return _store_record(path) or unfinished_record(path)
     with contextlib.suppress(InputError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return open_stored(path).record
     return None
+
+
+def _store_record(path: Path) -> Record | None:
+    from volseg.io.zarr_input import open_node
+
+    try:
+        node = open_node(path)
+    except ValueError, KeyError, TypeError:
+        return None
+    record = None if node is None else node.attrs.get("volseg")
+    return record if isinstance(record, dict) else None
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

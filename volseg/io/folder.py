@@ -1,13 +1,12 @@
 """A folder as an output: one image an output, documents such as a report, and ``volseg.json``.
 
-The folder may hold the user's own files too. ``volseg.json`` lists what volseg wrote there, and
-says that the result is complete only once all of it is in place.
+The folder may hold the user's own files too. ``volseg.json`` lists what volseg wrote there. It is
+the marker, so it is there only while all of a result is.
 """
 
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +23,8 @@ from volseg.io.destination import (
     record_at,
     refuse_inputs,
 )
-from volseg.io.durable import commit
 from volseg.io.formats import UNFINISHED_SUFFIX, Location, split_suffix
+from volseg.io.workspace import Journal, Record, Workspace
 from volseg.io.writer import Writer, source_of
 
 SUFFIXES = (".nii.gz", ".nii", ".zarr", ".ome.zarr")
@@ -48,58 +47,53 @@ class Folder(Destination):
                 f"The output is a folder, and {self.name} names a file or an image. Name a "
                 "folder; --suffix picks the format of the images in it."
             )
-        self.is_store, self.holds_zarr = False, self.suffix.endswith(".zarr")
-        self.home, self.work = self.path, self.path / UNFINISHED_SUFFIX
-        self.lock = self.path / ".volseg.lock"
+        self.holds_zarr = self.suffix.endswith(".zarr")
+        self.home = self.folder = self.path
+        self.workspace = Workspace(self.path / UNFINISHED_SUFFIX)
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".volseg.lock"
 
     def file_for(self, output: str) -> Path:
         return self.path / (output + self.suffix)
 
-    def check(self, files: Sequence[Path] = ()) -> None:
-        old, resuming = manifest_at(self.path), self.unfinished() is not None
-        if old and old["complete"] and not (self.overwrite or resuming):
+    def result(self) -> Record | None:
+        return manifest_at(self.path)
+
+    def _check_entries(self, names: Sequence[str], journal: Journal | None) -> None:
+        old = self.result()
+        if old and not self._may_replace(old, journal):
             raise InputError(
                 f"{self.name} already holds a result. Add --overwrite to replace it, or choose "
                 "another folder."
             )
-        for path in [*files, self.path / MANIFEST]:
-            name = str(Path(self.name, path.name))
-            refuse_inputs(path, name, self.inputs)
-            if os.path.lexists(path) and not (old and _is_ours(path, old)):
+        manifests = [old] if old else []
+        if journal and journal.arriving:  # The entries may be half of one and half of the other.
+            manifests += filter(None, [journal.replaces, journal.record])
+        for name in [*names, MANIFEST]:
+            path, typed = self.path / name, str(Path(self.name, name))
+            refuse_inputs(path, typed, self.inputs)
+            ours = old if name == MANIFEST else any(_is_ours(path, each) for each in manifests)
+            if os.path.lexists(path) and not ours:
                 raise InputError(
-                    f"{name} already exists and is not as volseg wrote it, so even --overwrite "
+                    f"{typed} already exists and is not as volseg wrote it, so even --overwrite "
                     "will not replace it. Choose another folder, or delete it."
                 )
-        self._check_workspace()
 
-    def _replaces(self) -> bool:
-        return manifest_at(self.path) is not None
-
-    def publish(self, ready: Path, record: dict[str, Any]) -> None:
-        """Replace the old result with what is in `ready`. Repeating it after a crash is safe."""
-        if old := manifest_at(self.path):
-            self._describe({**old, "complete": False})
-            read = {part for path in self.inputs for part in (path, *path.parents)}
-            read = {path.resolve() for path in read}
-            for path in list(self.path.iterdir()):
-                moved = path.name in record["files"] and not (ready / path.name).exists()
-                kept = moved or path.name == MANIFEST or path.resolve() in read
-                if not kept and _is_ours(path, old):
-                    path.rename(ready.parent / f"old-{os.getpid()}-{path.name}")
-        self._describe({**record, "complete": False})
-        for path in list(ready.iterdir()):
-            (Path.rename if path.is_dir() else commit)(path, self.path / path.name)
-        self._describe(record)
-
-    def _describe(self, record: dict[str, Any]) -> None:
-        draft = self.work / MANIFEST
-        draft.write_text(json.dumps({"volseg": record}, indent=1, allow_nan=False))
-        commit(draft, self.path / MANIFEST)
+    def _leaving(self, arriving: Sequence[str]) -> list[str]:
+        """The old result, but for what the user has changed and what this run reads."""
+        old = self.result()
+        if not old:
+            return []
+        read = {part.resolve() for path in self.inputs for part in (path, *path.parents)}
+        paths = (path for path in sorted(self.path.iterdir()) if path.resolve() not in read)
+        return [MANIFEST, *(path.name for path in paths if _is_ours(path, old))]
 
 
 def _is_ours(path: Path, manifest: dict[str, Any]) -> bool:
-    if path.name not in manifest["files"]:
-        return path.name == MANIFEST
+    if path.name not in manifest["files"] or not path.exists():
+        return False
     if digest := manifest["files"][path.name]:
         return path.is_file() and _digest(path) == digest
     return record_at(path) is not None
@@ -128,30 +122,25 @@ class FolderWriter(Writer):
         return {**super().request(asked), "files": [path.name for path in self.paths]}
 
     def check(self) -> None:
-        self.destination.check(self.paths)
+        self.destination.check([path.name for path in self.paths])
 
     def _root_of(self, output: Output) -> Path:
         """Every output gets a group of its own, which becomes its store."""
         return self._root if zarr_output.group_of(output) else self._root / output.name
 
-    def _finish(self, record: dict[str, Any], session: Path) -> None:
-        work = self.destination.work
-        ready, moving = work / "ready", work / "moving"
-        if not moving.exists():
-            shutil.rmtree(ready, ignore_errors=True)
-            ready.mkdir()
-            results = {target.output.name: source_of(target, True) for target in self._targets(0)}
-            texts = self.compose(record, results) if self.compose else {}
-            for name in self.documents:
-                (ready / name).write_text(texts[name], "utf-8", "replace", newline="")
-            if not self.destination.holds_zarr:
-                self._write_files(record, ready)
-            files = {path.name: _digest(ready / path.name) for path in self.paths}
-            (session / "files").write_text(json.dumps(files))
-            commit(session / "files", moving)
-        for output, path in self.files.items() if self.destination.holds_zarr else ():
-            if (group := self._root / output.name).exists():
-                self._describe_group(group, output, record)
-                group.rename(ready / path.name)
-        record["files"] = json.loads(moving.read_text())
-        self.destination.publish(ready, record)
+    def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
+        kept = self.destination.workspace.files
+        results = {target.output.name: source_of(target, True) for target in self._targets(0)}
+        texts = self.compose(record, results) if self.compose else {}
+        for name in self.documents:
+            (drafts / name).write_text(texts[name], "utf-8", "replace", newline="")
+        entries = {name: kept / name for name in self.documents}
+        if self.destination.holds_zarr:
+            for output, path in reversed(self.files.items()):
+                entries[path.name] = self._root / output.name
+                self._describe_group(entries[path.name], output, record)
+        else:
+            entries |= self._write_files(record, drafts)
+        record["files"] = {path.name: _digest(drafts / path.name) for path in self.paths}
+        (drafts / MANIFEST).write_text(json.dumps({"volseg": record}, indent=1, allow_nan=False))
+        return {**entries, MANIFEST: kept / MANIFEST}

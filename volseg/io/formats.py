@@ -20,6 +20,7 @@ MODULES = {
     "zarr_input": (".ome.zarr", ".zarr"),
 }
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+GROUP_METADATA = ("zarr.json", ".zgroup", ".zmetadata", ".zattrs")  # those that mark a group first
 ZIPPED = (".zip", ".ozx")
 READ = "Zarr, NIfTI, Analyze, MGZ, TIFF, PNG, JPEG, HDF5 and MRC"
 UNFINISHED_SUFFIX = ".unfinished"
@@ -69,8 +70,10 @@ def open_stored(
             return _open_missing(path, name, level)
         module = split_suffix(path.name)[2]
         if path.is_dir():
-            is_store = module == "zarr_input" or any((path / m).exists() for m in ZARR_MARKERS)
-            module = "zarr_input" if is_store else "slices"
+            marked = any((path / marker).exists() for marker in ZARR_MARKERS)
+            if module == "zarr_input" and not marked and (path / UNFINISHED_SUFFIX).exists():
+                raise unfinished(name)
+            module = "zarr_input" if marked or module == "zarr_input" else "slices"
         elif path.suffix.lower() in ZIPPED:
             from volseg.io.remote import open_zipped
 

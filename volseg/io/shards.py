@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from volseg.blocks import regions
 from volseg.blocks.job import Output
@@ -20,7 +19,7 @@ from volseg.blocks.regions import Region, Shape
 from volseg.blocks.source import InMemory, Shrunk
 from volseg.errors import InputError
 from volseg.grid import from_engine, pick
-from volseg.io.durable import commit
+from volseg.io.durable import sync_file, sync_folder
 from volseg.io.zarr_inline import run_here
 
 CHUNK_BYTES = 2**21
@@ -118,19 +117,31 @@ class Target:
     dims: str
     path: Path
 
-    def write(self, shard: Region, values: np.ndarray, drafts: Path) -> None:
-        """Files are finished under `drafts` and renamed, so a second writer can never tear one."""
+    def write(self, shard: Region, values: np.ndarray, session: Path) -> None:
+        """Files are finished in `session` and renamed, so a second writer can never tear one."""
         metadata = zarr.open_array(self.path, mode="r").metadata
         if metadata.zarr_format == 3 and not values.any():
             return
-        draft = drafts / uuid.uuid4().hex
-        twin = zarr.AsyncArray(metadata, StorePath(LocalStore(draft)), {"write_empty_chunks": True})
+        encoded: dict[str, Any] = {}
+        twin = zarr.AsyncArray(
+            metadata, StorePath(MemoryStore(encoded)), {"write_empty_chunks": True}
+        )
         where = pick(self.dims, shard, slice(None))
         run_here(twin.setitem(where, from_engine(values[:, None], self.dims)))
-        for file in [path for path in draft.rglob("*") if path.is_file()]:
-            place = self.path / file.relative_to(draft)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            commit(file, place)
+        folders = sorted({self.path / folder for key in encoded for folder in Path(key).parents})
+        for folder in folders[1:]:  # Not the array's own, which may have been published.
+            folder.mkdir(exist_ok=True)
+        for key, buffer in encoded.items():
+            _put(buffer.as_numpy_array().data, self.path / key, session)
+        for folder in folders:
+            sync_folder(folder)
+
+
+def _put(content: bytes | memoryview, place: Path, session: Path) -> None:
+    draft = session / uuid.uuid4().hex
+    draft.write_bytes(content)
+    sync_file(draft)
+    draft.replace(place)
 
 
 @dataclass(frozen=True)
@@ -162,21 +173,18 @@ class ShardSink:
 
     def write(self, shard: Region, arrays: Mapping[str, np.ndarray]) -> None:
         self.check_wanted()
-        draft = self.session / uuid.uuid4().hex
-        draft.mkdir()
         counts = []
         for target in self.targets:
-            target.write(shard, arrays[target.output.name], draft)
+            target.write(shard, arrays[target.output.name], self.session)
             counts += count_labels(arrays[target.output.name], target.output.classes)
         for target in self.coarser:
             fine = InMemory(arrays[target.output.name][:, None], shard)
             coarse = regions.covering(shard, self.factors)
             values = Shrunk(fine, self.factors, target.output.kind != "label").read(coarse)
-            target.write(coarse, values[:, 0], draft)
-        record = draft / "record"
-        record.write_text(json.dumps(counts))
-        commit(record, self.records / "-".join(map(str, regions.corner(shard))))
-        shutil.rmtree(draft)
+            target.write(coarse, values[:, 0], self.session)
+        # A record that a power cut loses only has its shard written again.
+        name = "-".join(map(str, regions.corner(shard)))
+        _put(json.dumps(counts).encode(), self.records / name, self.session)
 
 
 def count_labels(labels: np.ndarray, classes: Sequence[int]) -> list[int]:

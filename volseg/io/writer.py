@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,19 +18,18 @@ from volseg.blocks.source import Shrunk
 from volseg.blocks.stream import stream
 from volseg.grid import Grid, from_engine, pick
 from volseg.io import shards, zarr_output
-from volseg.io.destination import Destination, Storage, record_at
-from volseg.io.durable import commit
-from volseg.io.formats import format_module, split_suffix
+from volseg.io.destination import Destination, File, Storage
+from volseg.io.formats import GROUP_METADATA, format_module, split_suffix
 from volseg.io.reader import Stored
 from volseg.io.record import FORMAT_VERSION
 from volseg.io.shards import Layout, ShardSink, Target
 from volseg.io.volume import InFile
+from volseg.io.workspace import Record
 from volseg.io.zarr_array import ZarrArray
 from volseg.progress import meter
 from volseg.version import __version__
 
 Block = int | tuple[int, ...] | None
-SIDECARS = ("probability", "confidence")
 
 
 @dataclass(frozen=True)
@@ -63,15 +61,11 @@ class Writer:
 
     @property
     def files(self) -> dict[Output, Path]:
-        if self.destination.is_store:
+        if not isinstance(self.destination, File):
             return {}
-        if len(self.outputs) == 1:
-            return {self.outputs[0]: self.destination.path}
         main, *others = self.outputs
-        return {
-            main: self.destination.path,
-            **{o: self.destination.file_for(o.name) for o in others},
-        }
+        sidecars = {output: self.destination.sidecar(output.name) for output in others}
+        return {main: self.destination.path, **sidecars}
 
     @property
     def paths(self) -> list[Path]:
@@ -87,7 +81,12 @@ class Writer:
         return request
 
     def check(self) -> None:
-        self.destination.check(list(self.files.values()))
+        if self.files:
+            names = [path.name for path in self.paths]
+        else:
+            levels = len(self.factors)
+            names = [n for o in self.outputs for n in zarr_output.members_of(self.grid, o, levels)]
+        self.destination.check(names)
         for output, path in self.files.items():
             _format_of(path).check(self.grid, output, path.name, self.runner.task_memory(1))
 
@@ -110,8 +109,8 @@ class Writer:
         details: dict[str, Any],
         resume: bool,
     ) -> dict[str, Any]:
-        """Compute what is missing and finish the output. Returns the record that it carries."""
-        destination = self.destination
+        """Compute what is missing and publish the output. Returns the record that it carries."""
+        destination, workspace = self.destination, self.destination.workspace
         record = {
             "format_version": FORMAT_VERSION,
             "volseg_version": __version__,
@@ -121,28 +120,40 @@ class Writer:
             "request": request,
             **details,
         }
-        if not resume or not (destination.work / "created").exists():
+        if not (resume and destination.has_usable_shards()):
             destination.begin(record, self.storage.zarr_format)
         with destination.session() as session:
             self.runner.check([session])
-            self._create()
-            if not (destination.work / "moving").exists():
-                self._write_levels(make_job(), session)
-            records, frames = destination.work / "done" / "0", self.grid.shape[0]
+            if not workspace.begun:
+                self._create()
+            self._write_levels(make_job(), session)
+            records, frames = workspace.shard_records(0), self.grid.shape[0]
             record["counts"] = shards.counts_by_frame(records, frames, len(record["classes"]))
             record["complete"] = True
-            self._finish(record, session)
+            drafts = session / "files"
+            drafts.mkdir()
+            entries = self._assemble(record, drafts)
+            workspace.keep_files(drafts)
+        destination.publish(record, entries)
         return record
 
-    def _finish(self, record: dict[str, Any], session: Path) -> None:
-        if self.destination.is_store:
-            self._finish_store(record)
-        else:
-            self._finish_files(record, session)
+    def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
+        """Make the whole result, with its single files in `drafts`.
+
+        Returns each entry's path in the workspace once those are kept, with the marker last.
+        """
+        if self.files:
+            return self._write_files(record, drafts)
+        for output in filter(zarr_output.group_of, self.outputs):
+            self._describe_group(self._root / output.name, output, record)
+        main = next((output for output in self.outputs if not zarr_output.group_of(output)), None)
+        members = self._describe_group(self._root, main, record)
+        names = [*members, *reversed(GROUP_METADATA)]
+        return {name: self._root / name for name in names if (self._root / name).exists()}
 
     @property
     def _root(self) -> Path:
-        return self.destination.work / "store"
+        return self.destination.workspace.store
 
     def _root_of(self, output: Output) -> Path:
         return self._root
@@ -162,8 +173,6 @@ class Writer:
         )
 
     def _create(self) -> None:
-        if (self.destination.work / "created").exists():
-            return
         for output in self.outputs:
             for level, grid in enumerate(zarr_output.level_grids(self.grid, output, self.factors)):
                 zarr_output.create_level(
@@ -174,8 +183,8 @@ class Writer:
                     self.layout(level),
                     self._zarr_format,
                 )
-                (self.destination.work / "done" / str(level)).mkdir(exist_ok=True)
-        (self.destination.work / "created").touch()
+                self.destination.workspace.shard_records(level).mkdir(parents=True, exist_ok=True)
+        self.destination.workspace.mark_begun()
 
     def _write_levels(self, job: Job, session: Path) -> None:
         self._write_level(job, 0, session)
@@ -187,7 +196,7 @@ class Writer:
             self._write_level(copy_job("shrink", sources, self.outputs), level, session)
 
     def _write_level(self, job: Job, level: int, session: Path) -> None:
-        records, plan = self.destination.work / "done" / str(level), self.plan(job, level)
+        records, plan = self.destination.workspace.shard_records(level), self.plan(job, level)
         done = shards.finished_shards(records)
         left = math.prod(job.shape) - sum(
             math.prod(
@@ -198,41 +207,23 @@ class Writer:
         sink = ShardSink(self._targets(level), records, session)
         if self.factors and not level:
             sink = dataclasses.replace(sink, coarser=self._targets(1), factors=self.factors[0])
-        stream(job, plan, sink, done, self.runner, left, self.destination.drop_old)
+        stream(job, plan, sink, done, self.runner, left)
 
-    def _image_attributes(self, output: Output) -> dict[str, Any]:
-        grids = zarr_output.level_grids(self.grid, output, self.factors)
-        return zarr_output.image_attributes(grids, output, self.storage.ome_version)
-
-    def _describe_group(self, group: Path, output: Output, record: dict[str, Any]) -> None:
-        attributes = {**self._image_attributes(output), "volseg": record}
+    def _describe_group(self, group: Path, image: Output | None, record: Record) -> list[str]:
+        """Write a group's metadata. Returns its members, of which the image is last."""
+        attributes: dict[str, Any] = {}
+        members = sorted(member.name for member in group.iterdir() if member.is_dir())
+        if image:
+            grids = zarr_output.level_grids(self.grid, image, self.factors)
+            attributes = zarr_output.image_attributes(grids, image, self.storage.ome_version)
+            members.sort(key=lambda name: name == image.name)
+        attributes["volseg"] = {**record, "members": members}
         zarr_output.write_group(group, attributes, self._zarr_format)
         zarr_output.consolidate(group, self._zarr_format)
+        return members
 
-    def _finish_store(self, record: dict[str, Any]) -> None:
-        path, work, zarr_format = self.destination.path, self.destination.work, self._zarr_format
-        attributes: dict[str, Any] = {}
-        for output in self.outputs:
-            if not (name := zarr_output.group_of(output)):
-                attributes = self._image_attributes(output)
-            elif (self._root / name).exists():
-                self._describe_group(self._root / name, output, record)
-        moving = work / "moving"
-        if not moving.exists():
-            names = sorted(member.name for member in self._root.iterdir() if member.is_dir())
-            (work / "members").write_text(
-                "\n".join(sorted(names, key=lambda n: n in zarr_output.MAIN_OUTPUTS))
-            )
-            commit(work / "members", moving)
-        record["members"] = moving.read_text().split("\n")
-        for name in record["members"]:  # The labels come last.
-            if (self._root / name).exists():
-                shutil.rmtree(path / name, ignore_errors=True)
-                (self._root / name).rename(path / name)
-        zarr_output.write_group(path, {**attributes, "volseg": record}, zarr_format)
-        zarr_output.consolidate(path, zarr_format)
-
-    def _write_files(self, record: dict[str, Any], folder: Path) -> None:
+    def _write_files(self, record: Record, drafts: Path) -> dict[str, Path]:
+        """Write each output as a single file. Returns them by name, the main one last."""
         for target, path in zip(self._targets(0), self.files.values(), strict=True):
             module, output = _format_of(path), target.output
             order = module.layout(self.grid, output)
@@ -245,20 +236,10 @@ class Writer:
             total = math.prod(self.grid.shape) * output.layers
             with meter(f"Write {path.name}", total, self.runner.progress) as advance:
                 module.write(
-                    folder / path.name, self.grid, output, _bands(target, order, advance), own
+                    drafts / path.name, self.grid, output, _bands(target, order, advance), own
                 )
-
-    def _finish_files(self, record: dict[str, Any], session: Path) -> None:
-        files = self.files
-        self._write_files(record, session)
-        for name in SIDECARS:  # An earlier run's would no longer match the labels.
-            path = self.destination.file_for(name)
-            if path.is_file() and path not in (*files.values(), *self.destination.inputs):
-                old = record_at(self.destination.path) if self.destination.path.exists() else None
-                if old and (record_at(path) or {}).get("request") == old["request"]:
-                    path.unlink()
-        for path in reversed(files.values()):
-            commit(session / path.name, path)
+        kept = self.destination.workspace.files
+        return {path.name: kept / path.name for path in reversed(self.files.values())}
 
 
 def _format_of(path: Path) -> Any:

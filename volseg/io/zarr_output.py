@@ -14,6 +14,7 @@ from volseg.blocks.job import Output
 from volseg.blocks.regions import Shape
 from volseg.colours import class_colour
 from volseg.grid import AXES, Grid, pick
+from volseg.io.durable import sync_contents
 from volseg.io.shards import Layout, Target, create_array
 
 LARGE_VOXELS, LARGE_AXIS = 512**3, 4096  # an image past either gets a pyramid by default
@@ -43,6 +44,14 @@ def pyramid_factors(grid: Grid, pyramid: bool | None) -> list[Shape]:
 def group_of(output: Output) -> str:
     """A job's main output is the root's own image; anything else is a subgroup."""
     return "" if output.name in MAIN_OUTPUTS else output.name
+
+
+def members_of(grid: Grid, output: Output, levels: int) -> list[str]:
+    """The names that an output takes in a store's root."""
+    if name := group_of(output):
+        return [name]
+    coarser = (f"s{level}" for level in range(1, levels + 1))
+    return [*grid.dims_with(output.channels is not None), *coarser, output.name]
 
 
 def level_grids(grid: Grid, output: Output, factors: list[Shape]) -> list[Grid]:
@@ -123,14 +132,15 @@ def image_attributes(grids: list[Grid], output: Output, version: str) -> dict[st
 
 
 def write_group(path: Path, attributes: dict[str, Any], zarr_format: int) -> None:
-    """Replace a group's own metadata, and leave its members."""
-    text = json.dumps(attributes, allow_nan=False)
-    zarr.open_group(path, mode="a", zarr_format=zarr_format, use_consolidated=False).attrs.put(
-        json.loads(text)
-    )
+    """Replace the metadata of a group in a workspace, and leave its members."""
+    attributes = json.loads(json.dumps(attributes, allow_nan=False))
+    for file in filter(Path.is_file, list(path.glob("*"))):  # A crash may have torn one.
+        file.unlink()
+    zarr.create_group(path, zarr_format=zarr_format, attributes=attributes)
 
 
 def consolidate(path: Path, zarr_format: int) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns that format 3 has not yet adopted this.
         zarr.consolidate_metadata(path, zarr_format=zarr_format)
+    sync_contents(path)
