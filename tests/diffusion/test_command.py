@@ -26,7 +26,7 @@ def test_a_run_resumes_with_its_calibration(cli, here, phantom, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(FolderWriter, "_finish", stop)
+        patch.setattr(FolderWriter, "_assemble", stop)
         cli(*command, status=130)
     assert "method differed" in cli(*command, "--method", "msl", status=2).err
     monkeypatch.setattr(calibration, "calibrate", None)
