@@ -51,6 +51,7 @@ class Grid:
     world: World | None = None
     channel_names: tuple[Any, ...] = ()
     file_order: str = ""  # of the TIFF that it came from, which a TIFF output keeps
+    assumed_spacing: str = ""  # the axes whose step neither the file nor the user gave
 
     @property
     def spatial_dims(self) -> str:
@@ -115,7 +116,10 @@ class Grid:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        fields = dataclasses.asdict(self)
+        if not self.assumed_spacing:  # A stored record is compared with this key for key.
+            del fields["assumed_spacing"]
+        return fields
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Grid:

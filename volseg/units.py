@@ -6,20 +6,28 @@ from volseg.errors import InputError
 
 # OME's names, with each one's size in metres or seconds and its symbol.
 LENGTHS = {
+    "femtometer": (1e-15, "fm"),
+    "picometer": (1e-12, "pm"),
     "angstrom": (1e-10, "Å"),
     "nanometer": (1e-9, "nm"),
     "micrometer": (1e-6, "µm"),
     "millimeter": (1e-3, "mm"),
     "centimeter": (1e-2, "cm"),
     "inch": (0.0254, "in"),
+    "decimeter": (0.1, "dm"),
+    "foot": (0.3048, "ft"),
     "meter": (1.0, "m"),
+    "kilometer": (1e3, "km"),
 }
 TIMES = {
+    "picosecond": (1e-12, "ps"),
+    "nanosecond": (1e-9, "ns"),
     "microsecond": (1e-6, "µs"),
     "millisecond": (1e-3, "ms"),
     "second": (1.0, "s"),
     "minute": (60.0, "min"),
     "hour": (3600.0, "h"),
+    "day": (86400.0, "d"),
 }
 _SPELLINGS = {
     **{symbol.casefold(): name for name, (_, symbol) in (LENGTHS | TIMES).items()},
@@ -27,6 +35,7 @@ _SPELLINGS = {
     **dict.fromkeys(("um", "micron", "\\u00b5m"), "micrometer"),
     **dict.fromkeys(("us", "usec"), "microsecond"),
     "a": "angstrom",
+    "feet": "foot",
     "inches": "inch",
     "msec": "millisecond",
     "sec": "second",

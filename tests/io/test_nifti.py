@@ -174,3 +174,12 @@ def test_dtypes_that_nibabel_rejects_are_written(tmp_path, dtype):
     values = (VALUES % 3).astype(dtype)
     volseg.save(values, tmp_path / "a.nii")
     np.testing.assert_array_equal(nib.load(tmp_path / "a.nii").dataobj, values.T)
+
+
+def test_colours_are_never_scaled(tmp_path):
+    colours = np.full((4, 5, 6), 100, [(band, "u1") for band in "RGB"])
+    nib.save(nib.Nifti1Image(colours, np.eye(4)), path := tmp_path / "a.nii")
+    with path.open("r+b") as file:
+        file.seek(nib.nifti1.header_dtype.fields["scl_slope"][1])
+        file.write(np.float32([3, 1]).tobytes())
+    assert (volseg.open(path) == 100).all()

@@ -105,3 +105,21 @@ def test_a_drawing_on_the_upright_photograph_lines_up(cli):
     Image.fromarray(drawn).save("m.png")
     cli("segment", "a.jpg", "-o", "b.png", "--classes", 2, "--mask", "m.png")
     np.testing.assert_array_equal(pixels("b.png") > 0, drawn[..., 3] > 0)
+
+
+@pytest.mark.parametrize("kind", ["grey", "deep grey", "colour", "deep colour", "with a still"])
+def test_an_animated_png_keeps_its_frames(tmp_path, kind):
+    frames = noisy((5, 36, 41)) if "deep" in kind else noisy((5, 36, 41)).astype(np.uint8)
+    if "colour" in kind:
+        frames = np.stack([frames, frames // 2, frames // 3], 3)
+    frames[3, 4:] = frames[2, 4:]  # Such a frame is stored as its difference.
+    path = tmp_path / "a.png"
+    if "deep" in kind:
+        path.write_bytes(imagecodecs.apng_encode(frames))
+    else:
+        still = [frames[4]] * (kind == "with a still")
+        first, *others = map(Image.fromarray, [*still, *frames])
+        first.save(path, save_all=True, append_images=others, default_image=bool(still))
+    np.testing.assert_array_equal(volseg.open(path).transpose("z", "y", "x", ...), frames)
+    later = volseg.open(path, region="z=3:")
+    np.testing.assert_array_equal(later.transpose("z", "y", "x", ...), frames[3:])

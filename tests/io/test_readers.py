@@ -162,3 +162,17 @@ def test_names_with_spaces_accents_and_links_are_read(files, tmp_path, monkeypat
 def test_an_unknown_format_lists_those_that_are_read(refused, tmp_path):
     (tmp_path / "a.czi").write_bytes(b"ZISRAWFILE")
     assert "Zarr, NIfTI" in refused("info", "a.czi")
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if "zarr" not in name])
+def test_a_file_that_is_rewritten_or_removed_is_an_error(tmp_path, name):
+    FILES[name][0](path := tmp_path / name)
+    image = volseg.open(path)
+    file = path / "3.tif" if path.is_dir() else path
+    data = file.read_bytes()
+    file.write_bytes(data[:-200] + bytes(200))
+    with pytest.raises(volseg.InputError, match=f"changed.*{file.name} has been modified"):
+        image.compute()
+    file.unlink()
+    with pytest.raises(volseg.InputError, match=f"changed.*{file.name} is missing"):
+        image.compute()

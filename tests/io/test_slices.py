@@ -1,3 +1,5 @@
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -56,10 +58,65 @@ def test_an_odd_slice_is_named(refused):
     assert "s7.tif" in refused("info", "scan")
 
 
-def test_a_gap_in_the_numbering_is_warned_of(cli):
+@pytest.mark.parametrize("pattern", ["s{}.tif", "s_{1}.png", "at_{2}mm.tif", "run2_{0}_of_12.tif"])
+def test_a_gap_in_the_numbering_is_refused(refused, pattern):
+    write("scan/" + pattern)
+    before, lost, after = (pattern.format(n, n - 5, n * 0.25) for n in (3, 4, 5))
+    Path("scan", lost).unlink()
+    assert f"from {before} to {after}" in refused("info", "scan")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"s{5 * n}" for n in range(12)],
+        [f"depth_{round(n * 100 / 3)}" for n in range(12)],
+        [f"s{n}_at_{1000 + n**2}ms" for n in range(12)],
+        [f"10h{n * 23 // 60}m{n * 23 % 60}s" for n in range(12)],
+    ],
+)
+def test_even_steps_and_times_in_the_names_are_no_gap(names):
+    for name, plane in zip(names, VALUES, strict=True):
+        write(f"scan/{name}.tif", [plane])
+    np.testing.assert_array_equal(volseg.open("scan"), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("many", "few"),
+    [
+        ("scan_{:04}.tif", "scan_rec{:04}.tif"),
+        ("scan_{:04}.tif", "scan_rec{:04}.bmp"),
+        ("s{}.tif", "s{}_mask.tif"),
+        ("projection{}.png", "z{}.tif"),
+    ],
+)
+def test_a_short_series_beside_a_long_one_is_refused_with_a_glob_for_each(refused, many, few):
+    series = [np.tile(VALUES, (4, 1, 1)).astype(np.uint8), VALUES[:4].astype(np.uint8)]
+    for pattern, values in zip((many, few), series, strict=True):
+        write("scan/" + pattern, values)
+    choices = re.findall(r"'(\S+)' \((\d+) files\)", refused("info", "scan"))
+    assert [count for _, count in choices] == ["48", "4"]
+    for (pattern, _), values in zip(choices, series, strict=True):
+        np.testing.assert_array_equal(volseg.open(f"scan/{pattern}"), values)
+
+
+def test_two_scans_of_unlike_lengths_are_not_joined(refused):
+    write("scan/run1_{}.tif")
+    write("scan/run2_{}.tif", VALUES[:2])
+    assert "count along 2 axes" in refused("info", "scan")
+
+
+def test_a_preview_of_every_slice_is_no_second_series():
     write("scan/s{}.tif")
-    Path("scan/s4.tif").unlink()
-    assert "from s3.tif to s5.tif" in cli("info", "scan").err
+    write("scan/s{}.jpg", VALUES.astype(np.uint8))
+    np.testing.assert_array_equal(volseg.open("scan"), VALUES)
+
+
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_a_file_for_each_time_point_keeps_its_channels_apart(kind):
+    frames = VALUES.reshape(2, 3, 2, 20, 23)
+    write("scan/t{}.tif", frames, metadata={"axes": "ZCYX"}, **{kind: True})
+    np.testing.assert_array_equal(volseg.open("scan"), frames.swapaxes(1, 2))
 
 
 @pytest.mark.parametrize("names", [("dapi_{}", "gfp_{}"), ("z{}_c0", "z{}_c1")])
@@ -100,6 +157,26 @@ def test_slices_with_palettes_of_their_own_give_their_colours():
 def test_the_pixel_size_is_kept_and_the_slice_distance_is_said_to_be_assumed(cli):
     write("scan/{}.tif", imagej=True, resolution=(4, 4), metadata={"unit": "um"})
     assert "no spacing along z; assumed 0.25" in cli("info", "scan").out
+
+
+@pytest.mark.parametrize("pixels_per_unit", [1, 4])
+@pytest.mark.parametrize("name", ["a.zarr", "a.tif", "a.ome.tif", "a.nii.gz"])
+def test_outputs_and_their_tables_say_that_the_slice_distance_is_assumed(
+    cli, name, pixels_per_unit
+):
+    write("scan/{}.tif", imagej=True, resolution=[pixels_per_unit] * 2, metadata={"unit": "um"})
+    assert "(µm³, z spacing assumed)" in cli("segment", "scan", "-o", name, "--classes", 2).out
+    volseg.save(volseg.open(name)[2:], "cropped.zarr")
+    for output in (name, "cropped.zarr"):
+        assert json.loads(cli("info", output, "--json").out)["assumed_spacing"] == ["z"]
+        assert volseg.open(output).z.assumed
+    assert "assumed" not in volseg.open(name, spacing="z=2").z.attrs
+
+
+def test_a_pixel_size_given_alone_leaves_the_slice_distance_assumed():
+    write("scan/{}.tif")
+    assert "assumed" not in volseg.open("scan").z.attrs
+    assert volseg.open("scan", spacing="y=2,x=2um").z.assumed
 
 
 def test_slices_that_carry_their_stack_s_description_are_read():

@@ -179,11 +179,6 @@ def test_one_slice_cut_from_an_imagej_stack_keeps_its_pixel_size(cli):
     assert facts(cli, "a.tif")["spacing"] == {"y": 0.25, "x": 0.25}
 
 
-def test_a_turned_photograph_is_read_as_stored_with_a_warning(cli):
-    tifffile.imwrite("a.tif", COLOUR, extratags=[(274, "H", 1, 6, True)])
-    assert "Orientation" in cli("info", "a.tif").err
-
-
 @pytest.mark.parametrize("compression", [None, "zlib"])
 def test_another_series_of_one_file_is_another_input(cli, compression):
     with tifffile.TiffWriter("a.ome.tif") as file:

@@ -10,6 +10,7 @@ from support import noisy, write_zarr
 import volseg
 
 VALUES = noisy((8, 20, 24))
+UNEVEN = [[3, 5], [5, 15], [8, 16]]
 
 
 def ome(path, version="0.4", **extra):
@@ -29,7 +30,7 @@ def ome(path, version="0.4", **extra):
     return path
 
 
-@pytest.mark.parametrize("version", ["0.4", "0.5"])
+@pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
 def test_every_level_of_an_ome_zarr_has_its_geometry(refused, tmp_path, version):
     image = ngff_zarr.to_ngff_image(
         VALUES,
@@ -73,6 +74,10 @@ def test_xarray_stores_read_as_xarray_reads_them(tmp_path, zarr_format):
         {"_FillValue": -1.0},
         packed | {"_FillValue": -999},
         packed | {"_FillValue": 0},
+        packed | {"missing_value": -999},
+        {"missing_value": -1.0},
+        {"dtype": "int16", "_Unsigned": "true", "scale_factor": 0.002, "_FillValue": -1},
+        {"dtype": "uint16", "_Unsigned": "false", "add_offset": 65.0, "_FillValue": 32767},
     ]
     for index, encoding in enumerate(encodings):
         path = tmp_path / f"{index}.zarr"
@@ -124,7 +129,7 @@ def test_the_labels_inside_an_image_are_found(data):
 def test_what_is_not_one_image_is_described(refused, tmp_path):
     zarr.open_group("plate.zarr", mode="w").attrs["ome"] = {"plate": {"wells": [{"path": "B/3"}]}}
     assert "plate.zarr/B/3/0" in refused("info", "plate.zarr")
-    assert "OME-Zarr 0.6" in refused("info", ome(tmp_path / "new.zarr", "0.6"))
+    assert "OME-Zarr 0.7" in refused("info", ome(tmp_path / "new.zarr", "0.7"))
     assert "does not exist" in refused("info", "typo.zarr")
     (tmp_path / "empty.zarr").mkdir()
     assert "no Zarr array" in refused("info", "empty.zarr")
@@ -153,3 +158,41 @@ def test_stale_consolidated_metadata_hides_no_array(tmp_path):
     zarr.consolidate_metadata(path)
     write_zarr(path / "later", VALUES[::-1])
     np.testing.assert_array_equal(volseg.open(path, dataset="later"), VALUES[::-1])
+
+
+def test_version_0_6_follows_a_plain_scale_but_stays_out_of_an_atlas(tmp_path):
+    def system(name, unit):
+        return {"name": name, "axes": [{"name": d, "type": "space", "unit": unit} for d in "zyx"]}
+
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    group.create_array("full", data=VALUES)
+    level = {"type": "scale", "scale": [4, 2, 2], "output": {"name": "own"}}
+    ends = {"input": {"name": "own"}, "output": {"name": "other"}}
+    for onward, expected in [
+        ({"type": "scale", "scale": [5, 5, 5]}, {"step": 20, "units": "nanometer"}),
+        ({"type": "rotation", "rotation": np.eye(3).tolist()}, {"step": 4, "units": "micrometer"}),
+    ]:
+        image = {
+            "coordinateSystems": [system("other", "nanometer"), system("own", "micrometer")],
+            "datasets": [{"path": "full", "coordinateTransformations": [level]}],
+            "coordinateTransformations": [onward | ends],
+        }
+        group.attrs["ome"] = {"version": "0.6", "multiscales": [image]}
+        assert volseg.open(tmp_path / "a.zarr").z.attrs == expected
+
+
+@pytest.mark.parametrize("layout", [{"chunks": UNEVEN}, {"chunks": (1, 5, 8), "shards": UNEVEN}])
+def test_chunks_of_unlike_sizes_are_read_here_and_by_workers(cli, client, layout):
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        zarr.create_array("a.zarr", shape=VALUES.shape, dtype=VALUES.dtype, **layout)[:] = VALUES
+    np.testing.assert_array_equal(volseg.open("a.zarr", region="z=2:5"), VALUES[2:5])
+    cli("convert", "a.zarr", "-o", "b.zarr")
+    np.testing.assert_array_equal(volseg.open("b.zarr"), VALUES)
+    assert not zarr.config.get("array.rectilinear_chunks")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_packed_coordinates_are_unpacked(tmp_path):
+    array = xr.DataArray(VALUES, {"z": 0.25 * np.arange(8)}, tuple("zyx"), "a")
+    array.to_zarr(tmp_path / "a.zarr", encoding={"z": {"dtype": "i2", "scale_factor": 0.125}})
+    assert volseg.open(tmp_path / "a.zarr").z.step == 0.25

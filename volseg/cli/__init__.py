@@ -83,6 +83,8 @@ def main() -> None:
     # Importing makes a million objects that stay, and collecting among them takes a fifth of it.
     gc.set_threshold(200_000, 20, 20)
     signal.signal(signal.SIGTERM, _terminate)
+    # What tifffile logs of a damaged file, volseg's own error says.
+    logging.getLogger("tifffile").addHandler(logging.NullHandler())
     if "--quiet" not in sys.argv:
         logging.getLogger("volseg").addHandler(logging.StreamHandler())
         logging.getLogger("volseg").setLevel(logging.INFO)

@@ -20,7 +20,18 @@ from volseg.report.summary import plain_unit
 from volseg.saving import Saving
 
 TABLE = "volumes.csv"
-COLUMNS = ("image", "output", "status", "time", "class", "voxels", "share", "volume", "unit")
+COLUMNS = (
+    "image",
+    "output",
+    "status",
+    "time",
+    "class",
+    "voxels",
+    "share",
+    "volume",
+    "unit",
+    "assumed_spacing",
+)
 _NEAREST_FORMAT = {"nifti": ".nii.gz", "picture": ".png", "tiff": ".tif"}
 
 
@@ -143,4 +154,5 @@ def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[Row]:
                 "share": f"{count / max(sum(counts), 1):.6f}",
                 "volume": f"{count * grid.voxel_size:.10g}",
                 "unit": unit,
+                "assumed_spacing": grid.assumed_spacing,
             }

@@ -54,6 +54,8 @@ def info(
         "spacing": grid.spacing,
         "unit": grid.unit,
     }
+    if grid.assumed_spacing:
+        facts["assumed_spacing"] = list(grid.assumed_spacing)
     if grid.channel_names:
         facts["channels"] = grid.channel_names
     if grid.world:

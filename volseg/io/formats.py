@@ -10,6 +10,7 @@ from volseg.errors import InputError
 from volseg.io.reader import Stored, reading
 from volseg.io.selection import Selection
 from volseg.io.volume import Volume, volume_of
+from volseg.io.watched import Watched
 
 MODULES = {
     "nifti": (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh"),
@@ -67,7 +68,7 @@ def open_stored(
             return open_url(name, level, dataset, local_path(scratch) if scratch else None)
         path = local_path(location)
         if not path.exists():
-            return _open_missing(path, name, level)
+            return _open_missing(path, name, level, dataset)
         module = split_suffix(path.name)[2]
         if path.is_dir():
             marked = any((path / marker).exists() for marker in ZARR_MARKERS)
@@ -83,23 +84,29 @@ def open_stored(
         elif not path.stat().st_size:
             raise InputError(f"{name} is empty (0 bytes). Copy or export the file again.")
         assert module is not None
-        if level and module not in ("zarr_input", "tiff"):
+        if level and module not in ("zarr_input", "tiff", "slices"):
             raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
-        if dataset is not None and module not in ("zarr_input", "tiff", "hdf5"):
+        if dataset is not None and module not in ("zarr_input", "tiff", "slices", "hdf5"):
             raise InputError(f"{name} holds one image, so it needs no --dataset.")
         stored: Stored = format_module(module).read(path, name, level, dataset)
-        return stored
+        # A Zarr store watches its own chunks, of which there may be millions.
+        return stored if module == "zarr_input" else _watched(stored, name)
 
 
-def _open_missing(path: Path, name: str, level: int) -> Stored:
-    if re.search(r"[*?\[]", name) and not level:
+def _watched(stored: Stored, name: str) -> Stored:
+    stored.reader = Watched(stored.reader, name)
+    return stored
+
+
+def _open_missing(path: Path, name: str, level: int, dataset: str | None) -> Stored:
+    if re.search(r"[*?\[]", name):
         from volseg.io.slices import read_files
 
         # Brackets in the name of a folder that exists are not a pattern.
         base = next(folder for folder in path.parents if folder.exists())
         if not (matches := list(base.glob(str(path.relative_to(base))))):
             raise InputError(f"No file matches {name}. Check the path.")
-        return read_files(matches, name)
+        return _watched(read_files(matches, name, level, dataset), name)
     if path.with_name(path.name + UNFINISHED_SUFFIX).exists():
         raise unfinished(name)
     raise InputError(f"{name} does not exist. Check the path.")

@@ -12,7 +12,7 @@ from volseg.blocks.source import Source, View
 from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io.volume import Volume
-from volseg.units import format_shape, unit_ratio
+from volseg.units import format_shape, unit_ratio, unit_symbol
 
 # Along each of (t, z, y, x), the image's voxel i lies in the companion's floor(a * i + b).
 Placement = tuple[tuple[float, float], ...]
@@ -161,7 +161,8 @@ def _placement(
                 how = (
                     "its axes are flipped or turned"
                     if flipped
-                    else "its position or voxel size differs"
+                    else f"its position or voxel size differs. It has {_location(own)}, "
+                    f"and the image has {_location(full)}"
                 )
                 raise InputError(
                     f"{companion.name} does not line up with {name}: {how}. "
@@ -185,6 +186,13 @@ def _placement(
         (1.0, 0.0) if mine == length == 1 else pair
         for pair, mine, length in zip(placement, own.shape, grid.shape, strict=True)
     )
+
+
+def _location(grid: Grid) -> str:
+    """The voxel size and the first voxel's place, both along z, y and x."""
+    count, unit = len(grid.spatial_dims), f" {unit_symbol(grid.unit)}" if grid.unit else ""
+    first = ", ".join(f"{at:.6g}" for at in grid.affine[count - 1 :: -1, 3])
+    return f"voxels of {format_shape(list(grid.spacing.values()))}{unit} starting at ({first})"
 
 
 def in_scanner(grid: Grid) -> bool:

@@ -54,7 +54,8 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
         axes,
         "NIfTI" if is_nifti else "MGH" if isinstance(image, nib.MGHImage) else "Analyze",
         channel_names=names,
-        scale=(float(proxy.slope), float(proxy.inter)),
+        # The standard has readers ignore the scaling of colours.
+        scale=(1.0, 0.0) if names else (float(proxy.slope), float(proxy.inter)),
         unit="millimeter",
         time_unit="millisecond",
         assumed="t",
@@ -84,6 +85,8 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
         ):
             warn(f"The sform and qform of {name} disagree. Using the sform, and keeping both.")
         stored.record, stored.labels = _record(header), header.get_intent()[0] == "label"
+        if stored.record:
+            stored.assumed_spacing = stored.record["grid"].get("assumed_spacing", "")
     to_index = np.diag([1 / stored.step[dim] for dim in "xyz"] + [1])
     stored.world = World(as_matrix(forms[0] @ to_index), as_matrix(forms[1] @ to_index), *codes)
     return stored
@@ -143,7 +146,7 @@ def _header(grid: Grid, output: Output, dtype: np.dtype[Any]) -> Any:
     header.set_slope_inter(1, 0)
     # Neuroimaging tools take every affine for millimetres, whatever the header's unit.
     unit = grid.unit if grid.unit in (None, *_UNITS) else "millimeter"
-    if grid.unit in ("nanometer", "angstrom"):
+    if grid.unit and unit_ratio(grid.unit, "micrometer") < 1:
         unit = "micrometer"
     time_unit = grid.time_unit if grid.time_unit in (None, *_TIME_UNITS) else "second"
     scale = np.diag([unit_ratio(grid.unit, unit)] * 3 + [1])

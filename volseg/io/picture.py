@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
+from volseg.blocks import regions
 from volseg.blocks.job import Output
 from volseg.blocks.regions import Region
 from volseg.blocks.runner import BASE_BYTES
@@ -16,21 +17,12 @@ from volseg.grid import Grid
 from volseg.io.reader import Reader, Stored
 from volseg.io.record import restore_grid
 from volseg.io.shards import SLAB_BYTES
+from volseg.io.upright import upright
 from volseg.units import format_shape
 
 MAX_PIXELS = 2**31
 _RECORD_KEY = "volseg"
 _BANDS = {2: ("grey", "alpha"), 3: ("red", "green", "blue"), 4: ("red", "green", "blue", "alpha")}
-# By EXIF orientation: whether to swap the axes, then whether to flip y and x.
-_UPRIGHT = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
 
 
 def _open(path: Path) -> Any:
@@ -46,30 +38,50 @@ class _Picture(Reader):
 
     def __init__(self, path: Path, image: Any) -> None:
         self.paths = (path,)
-        # The base class's method reads what precedes the pixels; PNG's own decodes them all.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-        self.turn = _UPRIGHT.get(orientation, (False, 1, 1))
         raw_mode = str(image.tile[0].args)
         self.deep = image.format == "PNG" and ";16" in raw_mode
         self.bands = 3 if image.mode == "CMYK" else len(image.getbands())
         if self.deep and raw_mode.startswith("LA"):
             self.bands = 2
         self.dtype = np.dtype("uint16" if self.deep else "bool" if image.mode == "1" else "uint8")
-        size = image.size if self.turn[0] else image.size[::-1]
-        self.chunks = self.shape = (*size, self.bands) if self.bands > 1 else size
+        self.chunks = self.shape = (image.height, image.width, self.bands)[: 2 + (self.bands > 1)]
 
     def read(self, region: Region) -> np.ndarray:
         if self.deep and self.bands > 1:  # Pillow would keep only the high bytes.
             import imagecodecs
 
-            values = imagecodecs.png_decode(self.paths[0].read_bytes())[..., : self.bands]
-        else:
-            with _open(self.paths[0]) as image:
-                values = np.asarray(image.convert("RGB") if image.mode == "CMYK" else image)
-        if self.dtype == bool:
-            values = values.view(np.uint8) > 0  # Pillow's true is the byte 255.
-        swap, down, across = self.turn
-        return (values.swapaxes(0, 1) if swap else values)[::down, ::across][region]
+            return imagecodecs.png_decode(self.paths[0].read_bytes())[..., : self.bands][region]
+        with _open(self.paths[0]) as image:
+            return self._pixels(image)[region]
+
+    def _pixels(self, image: Any) -> np.ndarray:
+        values = np.asarray(image.convert("RGB") if image.mode == "CMYK" else image)
+        # Pillow's true is the byte 255.
+        return values.view(np.uint8) > 0 if self.dtype == bool else values
+
+
+class _Animation(_Picture):
+    """The frames of an animated PNG, each of which is drawn over the one before."""
+
+    sequential = True
+
+    def __init__(self, path: Path, image: Any) -> None:
+        super().__init__(path, image)
+        self.skipped = int(image.default_image)  # a still, for viewers that cannot animate
+        self.chunks, self.shape = (1, *self.shape), (image.n_frames - self.skipped, *self.shape)
+
+    def read(self, region: Region) -> np.ndarray:
+        if self.deep and self.bands > 1:
+            import imagecodecs
+
+            frames = imagecodecs.apng_decode(self.paths[0].read_bytes())
+            return frames[-self.shape[0] :, ..., : self.bands][region]
+        result = np.empty(regions.extent(region), self.dtype)
+        with _open(self.paths[0]) as image:
+            for index, frame in enumerate(result, region[0].start + self.skipped):
+                image.seek(index)
+                frame[...] = self._pixels(image)[region[1:]]
+        return result
 
 
 def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
@@ -79,10 +91,11 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
                 f"{name} has {format_shape(image.size)} pixels, but a {image.format} must be "
                 f"decoded whole, and the limit is {MAX_PIXELS:,}. Save it as a tiled TIFF."
             )
-        reader = _Picture(path, image)
+        animated = image.format == "PNG" and image.n_frames - image.default_image > 1
+        reader = (_Animation if animated else _Picture)(path, image)
         stored = Stored(
             reader,
-            "yxc"[: len(reader.shape)],
+            "?" * animated + "yx" + "c" * (reader.bands > 1),
             image.format,
             channel_names=_BANDS.get(reader.bands, ()),
             lossy=image.format == "JPEG",
@@ -100,6 +113,9 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
                 if isinstance(alphas, int)
                 else tuple(index for index, alpha in enumerate(alphas) if not alpha)
             )
+        # The base class's method reads what precedes the pixels; PNG's own decodes them all.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        stored = upright(stored, orientation, stored.axes.index("y"))
         if _RECORD_KEY in image.info:
             restore_grid(stored, json.loads(image.info[_RECORD_KEY]))
     return stored

@@ -1,11 +1,12 @@
 """What a format's module gives: the stored array in its own axis order, and its description."""
 
 import contextlib
+import copy
 import hashlib
 import importlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -46,8 +47,37 @@ class Reader(ABC):
         """A reader of the same array, which is fast for regions that come in the file's order."""
         yield self
 
+    def files_of(self, region: Region) -> Iterable[Path]:
+        """Those of `paths` that a region is read from."""
+        return self.paths
+
     def stamp(self) -> Any:
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.paths)]
+
+
+class Wrapper(Reader):
+    """A reader that changes or checks what another reads."""
+
+    def __init__(self, parent: Reader) -> None:
+        self.parent, self.paths, self.cost = parent, parent.paths, parent.cost
+        self.shape, self.dtype, self.chunks = parent.shape, parent.dtype, parent.chunks
+        self.sequential, self.separate_axes = parent.sequential, parent.separate_axes
+
+    @property
+    def overhead(self) -> int:
+        return self.parent.overhead
+
+    @contextlib.contextmanager
+    def in_order(self) -> Iterator[Reader]:
+        twin = copy.copy(self)
+        with self.parent.in_order() as twin.parent:
+            yield twin
+
+    def files_of(self, region: Region) -> Iterable[Path]:
+        return self.parent.files_of(region)
+
+    def stamp(self) -> Any:
+        return self.parent.stamp()
 
 
 class Loaded(Reader):
@@ -84,12 +114,13 @@ class Stored:
     world: World | None = None
     channel_names: tuple[Any, ...] = ()
     scale: tuple[float, float] = (1.0, 0.0)  # value = stored * scale[0] + scale[1]
-    missing: float | None = None  # a stored value that stands for NaN
     palette: np.ndarray | None = None  # (indices, 3), when values are indices of colours
     transparent: tuple[int, ...] = ()  # the palette's indices that show nothing
     lossy: bool = False
     labels: bool = False  # whether the file says that its values are labels
     assumed: str = ""  # axes whose names are a convention, not the file's word
+    assumed_spacing: str = ""  # axes whose step nobody measured
+    notes: tuple[str, ...] = ()  # what else the user should know was assumed
     record: dict[str, Any] | None = None  # what volseg stored with its own output
     folder: Path | None = None  # the store or the folder of slices, which no output may enter
     stamp: Any = None  # of the original, when the reader's file is a copy
@@ -208,11 +239,12 @@ def axis_letters(names: Any) -> str:
 
 def even_step(
     values: np.ndarray, attributes: Mapping[str, Any], dim: str, name: str
-) -> tuple[float, float, object]:
-    """The origin, step and unit of an axis, from its coordinates as xarray holds them."""
+) -> tuple[float, float, object, bool]:
+    """The last arguments of `set_axis`, from an axis's coordinates as xarray holds them."""
     unit = attributes.get("units") or attributes.get("unit")
+    assumed = bool(attributes.get("assumed"))
     if len(values) == 1:
-        return float(values[0]), float(attributes.get("step", 1)), unit
+        return float(values[0]), float(attributes.get("step", 1)), unit, assumed
     precision = np.finfo(values.dtype if values.dtype.kind == "f" else float).eps
     values = values.astype(float)
     step = (values[-1] - values[0]) / (len(values) - 1)
@@ -221,10 +253,12 @@ def even_step(
         raise InputError(
             f"The {dim} coordinates of {name} are not evenly spaced. Resample it, or drop them."
         )
-    return float(values[0]), float(f"{step:.12g}") or 1.0, unit
+    return float(values[0]), float(f"{step:.12g}") or 1.0, unit, assumed
 
 
-def set_axis(stored: Stored, dim: str, origin: float, step: float, unit_text: object) -> None:
+def set_axis(
+    stored: Stored, dim: str, origin: float, step: float, unit_text: object, assumed: bool = False
+) -> None:
     """Place one axis. Lengths are converted to the unit of the first axis that has one."""
     unit, ratio = unit_name(unit_text), 1.0
     if dim == "t":
@@ -233,6 +267,8 @@ def set_axis(stored: Stored, dim: str, origin: float, step: float, unit_text: ob
         stored.unit = stored.unit or unit
         ratio = unit_ratio(unit, stored.unit)
     stored.step[dim], stored.origin[dim] = step * ratio, origin * ratio
+    if assumed:
+        stored.assumed_spacing += dim
 
 
 def choose(names: list[str], wanted: str | None, name: str, kind: str) -> str:

@@ -35,4 +35,5 @@ def restore_grid(stored: Stored, record: dict[str, Any]) -> None:
         stored.unit, stored.time_unit = grid["unit"], grid["time_unit"]
         stored.world = grid["world"] and World.from_dict(grid["world"])
         stored.channel_names = tuple(grid["channel_names"]) or stored.channel_names
-        stored.assumed = ""
+        stored.assumed, stored.notes = "", ()
+        stored.assumed_spacing = grid.get("assumed_spacing", "")

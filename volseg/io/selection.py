@@ -44,8 +44,10 @@ class Selection:
         for axis, dim in enumerate(AXES[1:], 1):
             step[axis] = math.copysign(sizes.get(dim, step[axis] * ratio), step[axis])
             origin[axis] *= step[axis] / grid.step[axis]
+        assumed = grid.assumed_spacing if grid.calibrated or not sizes else grid.spatial_dims
         grid = dataclasses.replace(
             grid,
+            assumed_spacing="".join(dim for dim in assumed if dim not in sizes),
             step=tuple(step),
             origin=tuple(origin),
             unit=unit,

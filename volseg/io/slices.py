@@ -2,11 +2,8 @@
 
 import contextlib
 import dataclasses
-import itertools
-import math
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +11,21 @@ import numpy as np
 
 from volseg.blocks import regions
 from volseg.blocks.regions import Region
-from volseg.errors import InputError, warn
+from volseg.errors import InputError
 from volseg.io.formats import format_module, split_suffix
 from volseg.io.reader import Reader, Stored, reading
+from volseg.io.slice_names import image_files, one_series
 from volseg.units import format_shape
 
 
-def _open_slice(path: Path, alone: bool = True) -> Stored:
-    module = split_suffix(path.name)[2]
-    options = {"alone": alone} if module == "tiff" else {}
+def _is_tiff(path: Path) -> bool:
+    return split_suffix(path.name)[2] == "tiff"
+
+
+def _open_slice(path: Path) -> Stored:
     with reading(str(path)):
-        stored: Stored = format_module(str(module)).read(path, str(path), **options)
+        read = format_module("tiff").read_slice if _is_tiff(path) else format_module("picture").read
+        stored: Stored = read(path, str(path))
     return stored
 
 
@@ -62,6 +63,9 @@ class _Files(Reader):
             self.current = index, self.closing.enter_context(reader.in_order())
         return self.current[1]
 
+    def files_of(self, region: Region) -> Iterable[Path]:
+        return self.paths[region[0]]
+
     def read(self, region: Region) -> np.ndarray:
         result = np.empty(regions.extent(region), self.dtype)
         for plane, index in zip(result, range(region[0].start, region[0].stop), strict=True):
@@ -73,20 +77,23 @@ class _Files(Reader):
 
 
 def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
-    stored = read_files(list(path.iterdir()), name)
+    stored = read_files(list(path.iterdir()), name, level, dataset)
     stored.folder = path
     return stored
 
 
-def read_files(candidates: list[Path], name: str) -> Stored:
-    paths = _slices_among(candidates, name)
-    first = alone = _open_slice(paths[0])
-    # A slice may still carry the description of the whole stack that it was cut from.
-    with contextlib.suppress(InputError) if len(paths) > 1 else contextlib.nullcontext():
-        first = _open_slice(paths[0], alone=False)
-    if len(paths) == 1 or set(first.reader.paths) >= set(paths):  # an OME-TIFF in many files
+def read_files(candidates: list[Path], name: str, level: int, dataset: str | None) -> Stored:
+    images = image_files(candidates, name)
+    if tiff := _one_acquisition(images):
+        stored: Stored = format_module("tiff").read(tiff, name, level, dataset, whole_set=True)
+        return stored
+    if level or dataset is not None:
+        raise InputError(f"{name} is one stack of slices, so it has no --level or --dataset.")
+    paths = one_series(images, name)
+    first = _open_slice(paths[0])
+    if len(paths) == 1:
         return first
-    kinds, palettes, hardest = [], [], alone.reader
+    kinds, palettes, hardest = [], [], first.reader
     for path in paths:
         each = _open_slice(path)
         kinds.append(f"{format_shape(each.reader.shape)} {each.reader.dtype.name}")
@@ -99,10 +106,9 @@ def read_files(candidates: list[Path], name: str) -> Stored:
                 f"{path} is {kind}, but the other slices in {name} are {usual}. "
                 "Move it away, or pick the slices with a quoted glob such as 'folder/slice*.tif'."
             )
-    axes = first.axes if first.reader.shape == alone.reader.shape else alone.axes
     axes = "".join(
         "1" if length == 1 and dim not in "yx" else dim
-        for dim, length in zip(axes, alone.reader.shape, strict=True)
+        for dim, length in zip(first.axes, first.reader.shape, strict=True)
     )
     axes = "t" + axes if "z" in axes or "?" in axes else "?" + axes
     step = {
@@ -122,6 +128,16 @@ def read_files(candidates: list[Path], name: str) -> Stored:
     )
 
 
+def _one_acquisition(images: list[Path]) -> Path | None:
+    """One of the TIFFs, if its metadata puts them all together, as a many-file OME-TIFF's does."""
+    if not (tiffs := list(filter(_is_tiff, images))) or len(tiffs) * 2 < len(images):
+        return None
+    from volseg.io.tiff_series import files_of
+
+    with reading(str(tiffs[0])):
+        return tiffs[0] if files_of(tiffs[0]) == {path.resolve() for path in tiffs} else None
+
+
 def _greys(palettes: list[Any], name: str) -> dict[int, np.ndarray]:
     """Programs that shrink PNGs give each its own palette, so that indices cannot be compared."""
     if all(np.array_equal(palette, palettes[0]) for palette in palettes):
@@ -133,93 +149,3 @@ def _greys(palettes: list[Any], name: str) -> dict[int, np.ndarray]:
         index: (table[:, 0] >> 8 * (table.itemsize - 1)).astype(np.uint8)
         for index, table in tables.items()
     }
-
-
-def _slices_among(candidates: list[Path], name: str) -> list[Path]:
-    """The files of the commonest kind, in numerical order. Logs and previews lie among them."""
-
-    def kind(path: Path) -> str:
-        _, suffix, module = split_suffix(path.name)
-        return "tiff" if module == "tiff" else suffix.lower().replace("jpeg", "jpg")
-
-    found = [
-        path
-        for path in candidates
-        if split_suffix(path.name)[2] in ("tiff", "picture") and not path.name.startswith(".")
-    ]
-    if not found:
-        raise InputError(f"{name} holds no TIFF, PNG, JPEG or BMP slices, and is no Zarr store.")
-    kinds = Counter(map(kind, found))
-    usual = max(kinds, key=lambda suffix: (kinds[suffix], suffix == "tiff", suffix))
-    found = sorted((path for path in found if kind(path) == usual), key=_numerical)
-    if ordered := _by_position(found):
-        return ordered
-    patterns = Counter(map(_pattern, found))
-    (pattern, count), *others = patterns.most_common()
-    if others and count > 1:
-        odd = next(path for path in found if _pattern(path) != pattern)
-        if len(found) - count > max(count // 4, 1):
-            raise InputError(
-                f"{name} holds more than one series of slices, such as {odd.name} and "
-                f"{next(p for p in found if _pattern(p) == pattern).name}. "
-                "Pick one with a quoted glob."
-            )
-        warn(
-            f"Left out {len(found) - count} of the files in {name} whose names, "
-            f"like {odd.name}, do not fit the series."
-        )
-        found = [path for path in found if _pattern(path) == pattern]
-    _check_numbering(found, name)
-    return found
-
-
-def _by_position(paths: list[Path]) -> list[Path] | None:
-    """The files in order, if their names hold evenly spaced positions such as -0.5 and 1.25."""
-    parts = [re.split(r"(-?\d+(?:\.\d+)?)", str(path)) for path in paths]
-    if len({tuple(part[::2]) for part in parts}) > 1:
-        return None
-    fields = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
-    if len(fields) != 1:
-        return None
-    positions = np.array(fields[0], float)
-    if np.signbit(positions).all():  # The dash is a hyphen.
-        positions = -positions
-    gaps = np.diff(np.sort(positions))
-    if not gaps.min() > 0.75 * gaps.max():
-        return None
-    return [paths[index] for index in np.argsort(positions)]
-
-
-def _pattern(path: Path) -> str:
-    return re.sub(r"\d+", "#", str(path.parent / split_suffix(path.name)[0]).casefold())
-
-
-def _numbers(path: Path) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", str(path))]
-
-
-def _numerical(path: Path) -> list[str | int]:
-    parts = re.split(r"(\d+)", str(path).casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def _check_numbering(paths: list[Path], name: str) -> None:
-    if len(set(map(_pattern, paths))) > 1:
-        return
-    fields = [column for column in zip(*map(_numbers, paths), strict=False) if len(set(column)) > 1]
-    sizes = [len(set(column)) for column in fields]
-    if len(fields) > 1 and max(sizes) < len(paths) >= 0.75 * math.prod(sizes):
-        raise InputError(
-            f"The names in {name} count along {len(fields)} axes, as in {paths[0].name} and "
-            f"{paths[-1].name}. Give one quoted glob for each channel or time point."
-        )
-    if len(fields) == 1:
-        gaps = [after - before for before, after in itertools.pairwise(fields[0])]
-        usual = Counter(gaps).most_common(1)[0][0]
-        for gap, (before, after) in zip(gaps, itertools.pairwise(paths), strict=True):
-            if gap != usual:
-                warn(
-                    f"The numbering in {name} jumps from {before.name} to {after.name}: "
-                    "a slice may be missing."
-                )
-                return

@@ -1,124 +1,88 @@
-"""TIFF: what a file says of its axes and geometry, and writing one strip by strip."""
+"""TIFF: an image's axes, values and geometry put together, and writing one strip by strip."""
 
 import json
-import logging
 import math
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from isal import isal_zlib
 
 from volseg.blocks.job import Output
-from volseg.errors import InputError, warn
 from volseg.grid import AXES, Grid
-from volseg.io.reader import Raw, Reader, Stored, choose, truncated
+from volseg.io import tiff_series
+from volseg.io.reader import Stored
 from volseg.io.record import restore_grid
-from volseg.io.tiff_pages import Pages
-from volseg.units import unit_name, unit_ratio, unit_symbol
+from volseg.io.tiff_geometry import read_geometry
+from volseg.io.tiff_values import decoded
+from volseg.io.upright import upright
+from volseg.units import unit_ratio, unit_symbol
 
 _RECORD_TAG = 65481  # in the range that is free for private use
 _STRIP_BYTES = 2**18
 _MAX_CLASSIC_BYTES = 2**32 - 2**28
-_SCREEN_DPI = (72, 96)  # what programs write when they know no size
 _MAX_LIKELY_CHANNELS = 4
 _COLOURS = ("red", "green", "blue")
 _LOSSY = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
-
-
-class _Complaints(logging.Handler):
-    """tifffile logs a broken chain of pages and goes on with those before the break."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-        self.thread = threading.get_ident()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if threading.get_ident() == self.thread:  # Other threads are reading other files.
-            self.messages.append(record.getMessage())
+# tifffile's letters for samples, wavelengths and lifetimes are all channels.
+_AXES = {axis: axis.lower() for axis in "TCZYX"} | dict.fromkeys("SEH", "c")
 
 
 def read(
-    path: Path, name: str, level: int = 0, dataset: str | None = None, alone: bool = False
+    path: Path, name: str, level: int = 0, dataset: str | None = None, whole_set: bool = False
 ) -> Stored:
-    """`alone` reads only this file's own pages, whatever its metadata says of other files."""
-    complaints = _Complaints()
-    tifffile.logger().addHandler(complaints)
-    try:
-        flags: dict[str, Any] = {"is_ome": False, "is_mmstack": False, "is_imagej": False}
-        with tifffile.TiffFile(path, **(flags if alone else {})) as file:
-            stored = _describe(file, path, name, level, dataset)
-            if not alone and file.pages.first.tags.valueof("Orientation", 1) > 1:
-                warn(f"{name} is read as stored, though its Orientation tag turns or flips it.")
-    finally:
-        tifffile.logger().removeHandler(complaints)
-    signs = ("invalid page offset", "invalid offset to", "corrupted", "failed to read")
-    for message in complaints.messages:
-        if any(sign in message for sign in signs):
-            raise truncated(name, "some of its pages are missing")
-    return stored
+    """With `whole_set`, `path` stands for all the files of its acquisition, and picks no image."""
+    with tiff_series.open_with_metadata(path, name) as file:
+        tiff_series.check_chain(file, file.series, name)
+        tiff_series.check_stated_size(file, name)
+        part = None if whole_set else path
+        image = tiff_series.pick_image(file, file.series, name, level, dataset, part)
+        return _describe(file, image, name)
 
 
-def _describe(file: Any, path: Path, name: str, level: int, dataset: str | None) -> Stored:
-    every = file.series
-    if not every:
-        raise truncated(name, "it holds no page")
-    first = every[0]
-    reader: Reader
-    key = first.keyframe
-    loose_pages = all(
-        (s.size == key.size or s.kind == "generic")
-        and (s.keyframe.shape, s.dtype) == (key.shape, key.dtype)
-        for s in every
-    )
-    if len(every) > 1 and loose_pages and not file.is_ome and dataset is None and not level:
-        # A stack that was written by appending one slice at a time.
-        series, index, axes = first, 0, "I" + key.axes
-        pages = sorted((page for s in every for page in s.pages), key=lambda page: page.index)
-        reader = Pages(pages, (len(pages), *key.shape), name)
-    else:
-        # Thumbnails and slide labels are series too, but far smaller ones.
-        largest = max(s.size for s in every)
-        names = [str(n) for n, s in enumerate(every) if dataset or s.size * 8 > largest]
-        index = int(choose(names, dataset, name, "a TIFF"))
-        levels = every[index].levels
-        if not 0 <= level < len(levels):
-            raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no --level {level}.")
-        series = levels[level]
-        axes, key = series.axes, series.keyframe
-        if series.dataoffset is not None and not series.is_multifile and key.is_final:
-            dtype = series.dtype.newbyteorder(file.byteorder)
-            reader = Raw(path, series.dataoffset, series.shape, dtype, 1 + axes.endswith("S"))
-        else:
-            reader = Pages(list(series.pages), series.shape, name)
-    key = series.keyframe
-    letters = "".join({"S": "c"}.get(a, a.lower() if a in "TCZYX" else "?") for a in axes)
+def read_slice(path: Path, name: str) -> Stored:
+    """Only this file's own pages, whatever its metadata says of other files."""
+    with tifffile.TiffFile(path, is_mmstack=False, is_ndtiff=False) as file:
+        every = tiff_series.own_series(file)
+        tiff_series.check_chain(file, every, name)
+        return _describe(file, tiff_series.pick_image(file, every, name, 0, None, None), name)
+
+
+def _describe(file: Any, image: tiff_series.Image, name: str) -> Stored:
+    series, key = image.series, image.series.keyframe
+    # tifffile's own files may use its letters in any sense, as in "DHW".
+    known = "TCZYXS" if series.kind == "shaped" else _AXES
+    letters = "".join(_AXES[axis] if axis in known else "?" for axis in image.axes)
+    reader = decoded(image.reader, file, series, name)
     stored = Stored(reader, letters, "TIFF", lossy=key.compression in _LOSSY)
-    if "S" in axes:
+    if "S" in image.axes:
         _name_samples(stored, key, file)
     if key.photometric == tifffile.PHOTOMETRIC.PALETTE and not (file.is_imagej or file.is_ome):
         stored.palette = key.colormap.T  # In those two kinds it is only a display's lookup table.
-    if file.is_ome:
-        _ome_geometry(stored, file.ome_metadata, index)
-    else:
-        _tag_geometry(stored, every[index].keyframe, file.imagej_metadata)
-    for dim in "zyx":
-        if level and dim in letters:
-            factor = every[index].shape[letters.index(dim)] / series.shape[letters.index(dim)]
-            step = stored.step.get(dim, 1.0)
+    read_geometry(stored, file, image.finest, image.index)
+    for axis in "ZYX" if series is not image.finest else "":
+        if axis in image.axes:
+            factor = image.finest.sizes[axis] / series.sizes[axis]
+            dim, step = axis.lower(), stored.step.get(axis.lower(), 1.0)
             stored.step[dim], stored.origin[dim] = step * factor, step * (factor - 1) / 2
     if _is_bare_stack(stored, file):
         if reader.shape[0] > _MAX_LIKELY_CHANNELS or "spacing" in file.imagej_metadata:
             stored.axes = "?yx"
         stored.assumed = "c"
+    orientation = image.finest.keyframe.tags.valueof("Orientation", 1)
+    stored = upright(stored, orientation, _row_axis(reader.shape, key))
     if tag := file.pages.first.tags.get(_RECORD_TAG):
         restore_grid(stored, json.loads(tag.value))
     return stored
+
+
+def _row_axis(shape: tuple[int, ...], page: Any) -> int:
+    """Found by length, since a file's description may name a page's axes as it likes."""
+    plane = (page.imagelength, page.imagewidth)
+    end = len(shape) - (page.shaped[4] > 1)
+    return next((n for n in reversed(range(end - 1)) if shape[n : n + 2] == plane), end - 2)
 
 
 def _name_samples(stored: Stored, key: Any, file: Any) -> None:
@@ -147,54 +111,6 @@ def _is_bare_stack(stored: Stored, file: Any) -> bool:
     named = "Labels" in metadata and "spacing" not in metadata
     coloured = {"LUTs", "Ranges"} & set(metadata) or metadata.get("mode") == "color"
     return file.pages.first.software == "tifffile.py" and not (named or coloured)
-
-
-def _ome_geometry(stored: Stored, xml: str, index: int) -> None:
-    pixels = list(ElementTree.fromstring(xml).iterfind(".//{*}Pixels"))[index]
-    for dim in "xyz":
-        if size := pixels.get(f"PhysicalSize{dim.upper()}"):
-            unit = unit_name(pixels.get(f"PhysicalSize{dim.upper()}Unit", "µm"))
-            stored.unit = stored.unit or unit
-            stored.step[dim] = float(size) * unit_ratio(unit, stored.unit)
-    if interval := pixels.get("TimeIncrement"):
-        stored.step["t"] = float(interval)
-        stored.time_unit = unit_name(pixels.get("TimeIncrementUnit", "s"))
-    names = tuple(channel.get("Name") for channel in pixels.iterfind("{*}Channel"))
-    if all(names) and not stored.channel_names:
-        stored.channel_names = names
-
-
-def _tag_geometry(stored: Stored, key: Any, imagej: dict[str, Any] | None) -> None:
-    imagej = imagej or {}
-    stored.unit = unit_name(imagej.get("unit"))
-    unit = {2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}.get(key.resolutionunit)
-    for dim in "xy":
-        tag = key.tags.get(f"{dim.upper()}Resolution")
-        pixels, length = tag.value if tag else (0, 0)
-        if not (pixels and length):
-            continue
-        if imagej:
-            ratio = unit_ratio(unit_name(imagej.get(f"{dim}unit")), stored.unit)
-            if stored.unit or pixels != length:
-                stored.step[dim] = length / pixels * ratio
-        elif pixels != length and not (
-            unit in ("inch", "centimeter", None)
-            and round(pixels / length * unit_ratio("inch", unit)) in _SCREEN_DPI
-        ):
-            stored.step[dim], stored.unit = length / pixels, unit
-    if "spacing" in imagej:
-        ratio = unit_ratio(unit_name(imagej.get("zunit")), stored.unit)
-        stored.step = {
-            "y": 1.0,
-            "x": 1.0,
-            **stored.step,
-            "z": abs(float(imagej["spacing"])) * ratio,
-        }
-    elif stored.unit and "slices" in imagej:
-        stored.step["z"] = 1.0  # ImageJ leaves the spacing out when it is 1.
-    if "finterval" in imagej:
-        stored.step["t"] = float(imagej["finterval"])
-        stored.time_unit = unit_name(imagej.get("tunit", "s"))
 
 
 def layout(grid: Grid, output: Output) -> str:

@@ -4,9 +4,9 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
@@ -15,26 +15,45 @@ from volseg.blocks import regions
 from volseg.blocks.regions import Region, Shape
 from volseg.errors import InputError
 from volseg.io.reader import PIECE_BYTES, RAW_COST, Raw, Reader, truncated
+from volseg.io.tiff_segments import SegmentDecoder, check_uncompressed, may_be_sparse, short_segment
 
 LARGE_STRIP_BYTES = 2**25  # larger ones are decoded as a stream, where the codec allows
+# Kinds of series whose planes are found by an index, whatever the chain of pages says.
+INDEXED_KINDS = ("mmstack", "ndtiff", "scanimage")
+
+
+class _Place(NamedTuple):
+    """Where a page's tags are, and its strips too if the tags do not say so."""
+
+    path: Path
+    offset: int
+    strips: tuple[Sequence[int], Sequence[int]] | None = None  # offsets and byte counts
+
+    @classmethod
+    def of(cls, page: Any, kind: str) -> _Place:
+        path = Path(page.parent.filehandle.path)
+        # tifffile works out these kinds' strips itself: LSM's offsets wrap at 4 GB, for one.
+        if kind in ("lsm", *INDEXED_KINDS):
+            return cls(path, page.keyframe.offset, (page.dataoffsets, page.databytecounts))
+        return cls(path, page.offset)
 
 
 class Pages(Reader):
     """An array whose last axes are a page's, and whose others count the pages."""
 
-    def __init__(self, pages: list[Any], shape: Shape, name: str) -> None:
-        if any(page is None for page in pages):
+    def __init__(self, pages: list[Any], shape: Shape, name: str, kind: str) -> None:
+        if any(page is None or not (page.offset or any(page.dataoffsets)) for page in pages):
             raise InputError(
-                f"{name} lists planes that are missing. Keep all the files of an OME-TIFF "
+                f"{name} lists planes that are missing. Keep all the files of an acquisition "
                 "together, under their original names."
             )
         key = pages[0].keyframe
-        self.places = [(Path(page.parent.filehandle.path), page.offset) for page in pages]
-        self.paths = tuple(dict.fromkeys(path for path, _ in self.places))
+        self.places, self.first_offset = [_Place.of(page, kind) for page in pages], pages[0].offset
+        self.paths = tuple(dict.fromkeys(place.path for place in self.places))
         last = pages[-1]
         if (
             max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True)))
-            > self.places[-1][0].stat().st_size
+            > self.places[-1].path.stat().st_size
         ):
             raise truncated(name, "it ends before its last page does")
         self.shape, self.dtype = tuple(shape), key.dtype
@@ -61,7 +80,7 @@ class Pages(Reader):
         return super().overhead + LARGE_STRIP_BYTES * self.streamed
 
     def stamp(self) -> Any:
-        return [self.places[0][1], super().stamp()]  # One file may hold several images.
+        return [self.first_offset, super().stamp()]  # One file may hold several images.
 
     @contextlib.contextmanager
     def in_order(self) -> Iterator[Reader]:
@@ -69,21 +88,26 @@ class Pages(Reader):
         twin.streams = {}
         yield twin
 
+    def _places_of(self, region: Region) -> list[_Place]:
+        indices = itertools.product(*(range(p.start, p.stop) for p in region[: self.split]))
+        outer = self.shape[: self.split]
+        return [self.places[np.ravel_multi_index(at, outer) if at else 0] for at in indices]
+
+    def files_of(self, region: Region) -> Iterable[Path]:
+        return {place.path for place in self._places_of(region)}
+
     def read(self, region: Region) -> np.ndarray:
         result = np.empty(regions.extent(region), self.dtype)
-        outer = region[: self.split]
         wanted = dict(zip(self.page_axes, region[self.split :], strict=True))
-        indices = itertools.product(*(range(part.start, part.stop) for part in outer))
-        places = [
-            self.places[np.ravel_multi_index(at, self.shape[: self.split]) if at else 0]
-            for at in indices
-        ]
+        places = self._places_of(region)
         targets = iter(result.reshape(len(places), -1))
-        for path, group in itertools.groupby(places, lambda place: place[0]):
+        for path, group in itertools.groupby(places, lambda place: place.path):
             with tifffile.TiffFile(path, is_ome=False, is_lsm=False, is_scanimage=False) as file:
-                for _, offset in group:
-                    file.filehandle.seek(offset)
-                    page = tifffile.TiffPage(file, index=0)
+                for place in group:
+                    file.filehandle.seek(place.offset)
+                    page: Any = tifffile.TiffPage(file, index=0)
+                    if place.strips:
+                        page.dataoffsets, page.databytecounts = place.strips
                     # tifffile's own five axes: planes of samples, depth, rows, columns, samples.
                     samples, one = wanted.get("S", slice(0, 1)), slice(0, 1)
                     planar = page.shaped[0] > 1
@@ -96,7 +120,8 @@ class Pages(Reader):
         return result
 
     def _read_page(self, page: Any, path: Path, box: Region, target: np.ndarray) -> None:
-        if page.is_final:
+        if page.is_final and all(page.dataoffsets):
+            check_uncompressed(page, page.databytecounts, path)
             dtype = page.dtype.newbyteorder(page.parent.byteorder)
             target[...] = Raw(path, page.dataoffsets[0], page.shaped, dtype, 2).read(box)
             return
@@ -107,13 +132,18 @@ class Pages(Reader):
         )
         segment = (1, page.tiledepth, rows, columns, page.shaped[4])
         counts, handle = regions.counts(page.shaped, segment), page.parent.filehandle
+        if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(counts):
+            raise truncated(path, "a page lists too few strips or tiles")
+        decoder = SegmentDecoder(page, path)
         for piece in regions.cells(box, segment):
             at = [start // step for start, step in zip(regions.corner(piece), segment, strict=True)]
             index = int(np.ravel_multi_index(at, counts))
             inside = regions.shift(piece, [-n * step for n, step in zip(at, segment, strict=True)])
             place = target[regions.within(piece, box)]
             if not page.databytecounts[index]:
-                place[...] = 0
+                if not may_be_sparse(page):
+                    raise short_segment(path)
+                place[...] = page.fillvalue
             elif _is_streamed(page):
                 self._stream_rows(page, path, index, inside, place)
             else:
@@ -121,10 +151,7 @@ class Pages(Reader):
                 data = handle.read(page.databytecounts[index])
                 if len(data) < page.databytecounts[index]:
                     raise truncated(path, "it ends before its last page does")
-                values = page.decode(
-                    data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader
-                )[0]
-                place[...] = values[inside[1:]]
+                place[...] = decoder.decode(data, index)[inside[1:]]
 
     def _stream_rows(
         self, page: Any, path: Path, index: int, inside: Region, place: np.ndarray

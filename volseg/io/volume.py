@@ -27,12 +27,12 @@ class InFile(Source):
 
     def __init__(self, stored: Stored, axes: str, name: str) -> None:
         self.reader, self.axes, self.name = stored.reader, axes, name
-        self.scale, self.missing = stored.scale, stored.missing
+        self.scale = stored.scale
         self.folder, self.known_stamp = stored.folder, stored.stamp
         self.box = regions.whole(self._per_axis(self.reader.shape))
         self.picked = list(range(self.reader.shape[axes.index("c")] if "c" in axes else 1))
         self.dtype = native(self.reader.dtype)
-        if self.scale != (1, 0) or self.missing is not None:
+        if self.scale != (1, 0):
             self.dtype = np.dtype(np.float64 if self.dtype == np.float64 else np.float32)
         self._derive()
 
@@ -71,12 +71,7 @@ class InFile(Source):
 
     def read(self, region: Region) -> np.ndarray:
         in_run = self.picked == list(range(self.picked[0], self.picked[-1] + 1))
-        if (
-            in_run
-            and self.dtype == self.reader.dtype
-            and self.scale == (1, 0)
-            and self.missing is None
-        ):
+        if in_run and self.dtype == self.reader.dtype and self.scale == (1, 0):
             return self._read_run(region)
         # Converting piece by piece never holds the region twice.
         result = np.empty((self.channels, *regions.extent(region)), self.dtype)
@@ -86,14 +81,11 @@ class InFile(Source):
         if self.reader.sequential:
             step = self.shape
         for piece in regions.cells(region, step, self.anchor):
-            values = self._read_run(piece)[bands]
             target = result[:, *regions.within(piece, region)]
-            target[...] = values
+            target[...] = self._read_run(piece)[bands]
             if self.scale != (1, 0):
                 target *= self.scale[0]
                 target += self.scale[1]
-            if self.missing is not None:
-                target[values == self.missing] = np.nan
         return result
 
     def _read_run(self, region: Region) -> np.ndarray:
@@ -218,14 +210,16 @@ def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
     letters, guessed = name_axes(stored.axes, reader.shape, axes, name)
     source = InFile(stored, letters, name)
     # A spacing belongs to the stored axis, whatever the user renames it to.
-    step, origin = {}, {}
+    step, origin, assumed = {}, {}, set()
     for old, new in zip(stored.axes, letters, strict=True):
         old = new if old == "?" or (old in "zyx") != (new in "zyx") else old
         if math.isfinite(stored.step.get(old, 0)) and stored.step.get(old):
             step[new], origin[new] = stored.step[old], stored.origin.get(old, 0.0)
+            if old in stored.assumed_spacing:
+                assumed.add(new)
     for dim in set("zyx") - set(letters):  # One slice of a volume still has its place in it.
         step[dim], origin[dim] = stored.step.get(dim) or 1.0, stored.origin.get(dim, 0.0)
-    notes = []
+    notes = list(stored.notes)
     if axes is None and (guessed.strip("yx") or set(stored.assumed) & set(letters)):
         order = _as_typed(letters, stored)
         notes.append(f"Assumed that the axes of {name} are {order}; --axes overrides that.")
@@ -233,11 +227,14 @@ def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
     for dim in "zyx":
         if dim not in step and known:
             step[dim] = min(known)
-            if min(known) != 1 and source.shape[AXES.index(dim)] > 1:
-                notes.append(
-                    f"{name} gives no spacing along {dim}; assumed {min(known):.6g} as in the "
-                    "plane. --spacing overrides that."
-                )
+            if min(known) != 1 or stored.unit:
+                assumed.add(dim)
+    assumed_spacing = "".join(d for d in "zyx" if d in assumed and source.shape[AXES.index(d)] > 1)
+    notes += [
+        f"{name} gives no spacing along {dim}; assumed {abs(step[dim]):.6g}. "
+        "--spacing overrides that."
+        for dim in assumed_spacing
+    ]
     grid = Grid(
         dims="".join(dim for dim in DIMS if dim in letters),
         shape=source.shape,
@@ -248,5 +245,6 @@ def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
         world=stored.world,
         channel_names=stored.channel_names if len(stored.channel_names) == source.channels else (),
         file_order=letters.replace("1", "") if stored.format == "TIFF" else "",
+        assumed_spacing=assumed_spacing,
     )
     return Volume(source, grid, name, stored, tuple(notes), letters * (stored.format == "array"))

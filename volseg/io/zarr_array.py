@@ -1,9 +1,9 @@
 """Reading a Zarr array within bounded memory."""
 
+import asyncio
 import hashlib
 import itertools
-import os
-from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,32 @@ from volseg.blocks import regions
 from volseg.blocks.regions import Region
 from volseg.io.reader import PIECE_BYTES, Reader
 from volseg.io.zarr_inline import run_here
+from volseg.io.zarr_local import MAX_STAMPED_FILES, WatchedStore, statuses
 
-MAX_STAMPED_FILES = 20_000
 REMOTE_PIECES = 8  # chunks in flight at once hide a network's latency
+ANY_CHUNK_GRID = {"array.rectilinear_chunks": True}  # Zarr opens uneven grids only if asked
+_owner: ContextVar[Any] = ContextVar("owner")  # the read that started a task
 
 
 class ZarrArray(Reader):
-    def __init__(self, array: zarr.Array[Any]) -> None:
-        self.array = array
-        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+    """With a `name` for messages, the array is an input, which must not change from now on."""
+
+    def __init__(self, array: zarr.Array[Any], name: str | None = None) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        try:
+            self.chunks = array.chunks
+        except NotImplementedError:  # The chunks differ in size.
+            self.chunks = tuple(max(sizes, default=1) for sizes in array.read_chunk_sizes)
         store = array.store
         if isinstance(store, LocalStore):
-            root = store.root.absolute()
-            self.paths = (root / array.path,)
-            self.array = zarr.open_array(
-                self.paths[0], mode="r", zarr_format=array.metadata.zarr_format
-            )
+            self.paths = (store.root.absolute() / array.path,)
+            place = WatchedStore(self.paths[0], name) if name else self.paths[0]
+            with zarr.config.set(ANY_CHUNK_GRID):
+                self.array = zarr.open_array(
+                    place, mode="r", zarr_format=array.metadata.zarr_format
+                )
+        elif name and hasattr(store, "watch"):
+            sync(store.watch(array, name))
 
     @property
     def overhead(self) -> int:
@@ -45,11 +55,23 @@ class ZarrArray(Reader):
             raise FileNotFoundError(f"this machine cannot see {self.paths[0]}")
         run, pieces = run_here if self.paths else sync, list(regions.cells(region, step))
         if len(pieces) == 1:
-            return run(self.array.async_array.getitem(region))
+            return run(self._get(region))
         result = np.empty(regions.extent(region), self.dtype)
         for piece in pieces:
-            result[regions.within(piece, region)] = run(self.array.async_array.getitem(piece))
+            result[regions.within(piece, region)] = run(self._get(piece))
         return result
+
+    async def _get(self, region: Region) -> Any:
+        """When one chunk fails, Zarr leaves the tasks for the others running on its shared loop."""
+        _owner.set(this := asyncio.current_task())
+        try:
+            return await self.array.async_array.getitem(region)
+        except Exception:
+            left = [t for t in asyncio.all_tasks() - {this} if t.get_context().get(_owner) is this]
+            for task in left:
+                task.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
+            raise
 
     def stamp(self) -> Any:
         """The sizes and times of the first files; `changed_since` looks at all of them."""
@@ -60,20 +82,12 @@ class ZarrArray(Reader):
                 + self.read(regions.whole(regions.clip(self.chunks, self.shape))).tobytes()
             )
         for path in self.paths:
-            for status in itertools.islice(_statuses(path), MAX_STAMPED_FILES):
+            for status in itertools.islice(statuses(path), MAX_STAMPED_FILES):
                 digest.update(repr((status.st_size, status.st_mtime_ns)).encode())
         return digest.hexdigest()
 
 
 def changed_since(folder: Path, moment: float) -> bool:
     """Whether a store that is too large for its stamp to cover has a file newer than `moment`."""
-    unstamped = itertools.islice(_statuses(folder), MAX_STAMPED_FILES, None)
+    unstamped = itertools.islice(statuses(folder), MAX_STAMPED_FILES, None)
     return any(status.st_mtime > moment for status in unstamped)
-
-
-def _statuses(folder: Path) -> Iterator[os.stat_result]:
-    for parent, folders, files in os.walk(folder):
-        folders.sort()
-        # File managers drop their own files into folders that they show.
-        names = sorted(set(files) - {".DS_Store", "Thumbs.db"})
-        yield from (Path(parent, name).stat() for name in names)

@@ -1,7 +1,7 @@
 """Finding the image in a Zarr store: a plain array, an OME-Zarr image, or xarray's variables."""
 
-import base64
 import contextlib
+import itertools
 import json
 import warnings
 from pathlib import Path
@@ -12,17 +12,16 @@ import zarr
 
 from volseg.errors import InputError
 from volseg.grid import World
+from volseg.io import ome_zarr
 from volseg.io.formats import unfinished
-from volseg.io.reader import Stored, axis_letters, choose, even_step, set_axis
+from volseg.io.reader import Loaded, Reader, Stored, axis_letters, choose, even_step, set_axis
 from volseg.io.record import check_version
-from volseg.io.zarr_array import ZarrArray
-
-_OME_VERSIONS = ("0.1", "0.2", "0.3", "0.4", "0.5")
-_OME_TYPES = {"time": "t", "channel": "c"}
+from volseg.io.values import with_cf
+from volseg.io.zarr_array import ANY_CHUNK_GRID, ZarrArray
 
 
-def open_node(location: Path | str) -> Any:
-    """The array or group at a path or URL, or None. Opening never creates anything."""
+def open_node(location: Any) -> Any:
+    """The array or group at a path or in a remote store, or None. Nothing is ever created."""
     with contextlib.suppress(FileNotFoundError, zarr.errors.NodeTypeValidationError):
         return zarr.open_array(location, mode="r")
     with contextlib.suppress(FileNotFoundError):
@@ -32,10 +31,13 @@ def open_node(location: Path | str) -> Any:
     return None
 
 
-def read(location: Path | str, name: str, level: int = 0, dataset: str | None = None) -> Stored:
-    with warnings.catch_warnings():
+def read(location: Any, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+    """`location` is a path or a `RemoteStore`."""
+    with warnings.catch_warnings(), zarr.config.set(ANY_CHUNK_GRID):
         warnings.filterwarnings("ignore", "Object at .* is not recognized")
         node = open_node(location)
+        if node is None and getattr(location, "denied", False):
+            raise PermissionError
         if node is None:
             raise InputError(f"{name} holds no Zarr array or group. Check the path.")
         if isinstance(node, zarr.Array):
@@ -54,20 +56,26 @@ def _ome(node: Any) -> dict[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
-def _array_in_context(array: Any, location: Path | str, name: str) -> Stored:
+def _array_in_context(array: Any, location: Any, name: str) -> Stored:
     """An array that was named by its own path still has its geometry in the groups above."""
-    text, parent = str(location).rstrip("/"), None
-    for depth in (1, 2) if isinstance(location, Path) else ():
-        group = open_node(Path(text).parents[depth - 1])
+    parent = None
+    for depth, (above, key) in enumerate(_folders_above(location), 1):
+        group = open_node(above)
         if not isinstance(group, zarr.Group):
             break
         parent = group if depth == 1 else parent
-        key = "/".join(Path(text).parts[-depth:])
         for image in _ome(group).get("multiscales", [])[:1]:
             paths = [entry["path"] for entry in image["datasets"]]
             if key in paths:
                 return _group(group, name, paths.index(key), None)
     return _variable(array, parent, name)
+
+
+def _folders_above(location: Any) -> list[tuple[Any, str]]:
+    """The two folders above an array, each with the array's key in it."""
+    if not isinstance(location, Path):
+        return list(location.folders_above())[:2]
+    return [(above, location.relative_to(above).as_posix()) for above in location.parents[:2]]
 
 
 def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
@@ -79,7 +87,7 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
     if dataset is not None:
         node = group.get(dataset.strip("/"))
         if node is None:
-            choose(_images(group), dataset, name, "a Zarr group")
+            choose(_listed(group, name), dataset, name, "a Zarr group")
         if isinstance(node, zarr.Group):
             return _group(node, name, level, None)
         paths = [
@@ -101,6 +109,7 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
             ):
                 stored.step.setdefault(dim, step)
                 stored.origin.setdefault(dim, origin)
+            stored.assumed_spacing = record["grid"].get("assumed_spacing", "")
         return stored
     for kind, members in (("plate", "wells"), ("well", "images")):
         if kind in ome:
@@ -110,7 +119,19 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
                 f"{name} is an OME-Zarr {kind} with {len(paths)} {members}, not one image. "
                 f"Give the path of one field, such as {name.rstrip('/')}/{example}."
             )
-    return _group(group, name, level, choose(_images(group), None, name, "a Zarr group"))
+    return _group(group, name, level, choose(_listed(group, name), None, name, "a Zarr group"))
+
+
+def _listed(group: Any, name: str) -> list[str]:
+    """The images in a group. Most servers do not list their folders."""
+    if "bioformats2raw.layout" in _ome(group):  # Its images are numbered from 0.
+        return list(itertools.takewhile(group.__contains__, map(str, itertools.count())))
+    if "://" not in name:
+        return _images(group)
+    with contextlib.suppress(Exception):  # Each protocol has its own way to refuse.
+        if names := _images(group):
+            return names
+    raise InputError(f"{name} is a Zarr group that lists no image. Name one with --dataset.")
 
 
 def _images(group: Any) -> list[str]:
@@ -127,30 +148,12 @@ def _images(group: Any) -> list[str]:
 
 
 def _multiscale(group: Any, ome: dict[str, Any], name: str, level: int) -> Stored:
-    image = ome["multiscales"][0]
-    version = str(ome.get("version") or image.get("version") or "0.4")
-    if version not in _OME_VERSIONS:
-        raise InputError(
-            f"{name} is OME-Zarr {version}, and volseg reads up to 0.5. Convert it to 0.5."
-        )
-    levels = image["datasets"]
+    version, levels = ome_zarr.version_of(ome, name), ome["multiscales"][0]["datasets"]
     if not 0 <= level < len(levels):
         raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no --level {level}.")
-    array = group[levels[level]["path"]]
-    axes = [a if isinstance(a, dict) else {"name": a} for a in image.get("axes", "tczyx")]
-    letters = "".join(_OME_TYPES.get(a.get("type", "")) or axis_letters([a["name"]]) for a in axes)
-    scale, shift = np.ones(array.ndim), np.zeros(array.ndim)
-    for owner in (levels[level], image):
-        for transform in owner.get("coordinateTransformations", []):
-            factor = np.array(transform.get("scale", 1.0), float)
-            scale, shift = scale * factor, shift * factor + transform.get("translation", 0.0)
-    stored = _variable(array, None, name)
-    stored.axes, stored.format = letters, f"OME-Zarr {version}"
-    stored.labels = "image-label" in ome
-    for axis, dim, step, origin in zip(axes, letters, scale, shift, strict=True):
-        set_axis(stored, dim, float(origin), float(step), axis.get("unit"))
-    names = tuple(channel.get("label") for channel in ome.get("omero", {}).get("channels", []))
-    stored.channel_names = names if all(names) else ()
+    stored = _variable(group[levels[level]["path"]], None, name)
+    stored.format = f"OME-Zarr {version}"
+    ome_zarr.describe(stored, group, ome, level, name)
     return stored
 
 
@@ -158,28 +161,35 @@ def _variable(array: Any, group: Any, name: str) -> Stored:
     """An array, with whatever xarray's conventions say of it."""
     attributes = dict(array.attrs)
     names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
-    stored = Stored(ZarrArray(array), axis_letters(names or "?" * array.ndim), "Zarr")
-    stored.scale = (
-        float(attributes.get("scale_factor", 1)),
-        float(attributes.get("add_offset", 0)),
-    )
-    missing = attributes.get("_FillValue")
-    fill = array.metadata.fill_value
-    # Most writers leave a fill value of 0 without meaning that zeros are missing.
-    if "_ARRAY_DIMENSIONS" in attributes and fill is not None and (fill or stored.scale != (1, 0)):
-        missing = fill.item()
-    if isinstance(missing, str):  # xarray stores a float's bytes in base 64.
-        missing = float(np.frombuffer(base64.b64decode(missing), "<f8")[0])
-    stored.missing = None if missing is None or np.isnan(missing) else missing
+    letters, coordinates = axis_letters(names or "?" * array.ndim), {}
+    # These come first: once the image is watched, a denied request for metadata is an error.
+    for dim, key in zip(letters, names or (), strict=False):
+        axis = group.get(key) if group is not None and key else None
+        if isinstance(axis, zarr.Array) and axis.ndim == 1:
+            values = np.asarray(axis[:])
+            if values.dtype.kind in "iuf":
+                values = _decoded(Loaded(values), axis).read((slice(0, len(values)),))
+            coordinates[dim] = values, dict(axis.attrs)
+    stored = Stored(_decoded(ZarrArray(array, name), array), letters, "Zarr")
     if "world" in attributes and isinstance(attributes["world"], str):
         stored.world = World.from_dict(json.loads(attributes["world"]))
-    for dim, key in zip(stored.axes, names or (), strict=False):
-        axis = group.get(key) if group is not None and key else None
-        if not isinstance(axis, zarr.Array) or axis.ndim != 1:
-            continue
-        values = np.asarray(axis[:])
+    for dim, (values, about) in coordinates.items():
         if dim == "c":
             stored.channel_names = tuple(values.tolist()) if values.dtype.kind in "OUT" else ()
         elif dim != "?" and values.dtype.kind in "iuf":
-            set_axis(stored, dim, *even_step(values, axis.attrs, dim, name))
+            set_axis(stored, dim, *even_step(values, about, dim, name))
     return stored
+
+
+def _decoded(reader: Reader, array: Any) -> Reader:
+    """xarray keeps a variable's fill value in a different place in each format of Zarr."""
+    attributes, fill = dict(array.attrs), array.metadata.fill_value
+    scaled = "scale_factor" in attributes or "add_offset" in attributes
+    # Most writers leave a fill value of 0 without meaning that zeros are missing.
+    if "_ARRAY_DIMENSIONS" in attributes and fill is not None and (fill or scaled):
+        attributes["_FillValue"] = fill
+    elif isinstance(text := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+        from xarray.backends.zarr import FillValueCoder
+
+        attributes["_FillValue"] = FillValueCoder.decode(text, array.dtype)
+    return with_cf(reader, attributes)

@@ -97,7 +97,8 @@ def create_level(
 
 def coordinate_attributes(grid: Grid, dim: str) -> dict[str, Any]:
     unit = grid.time_unit if dim == "t" else grid.unit
-    return {"step": grid.step[AXES.index(dim)], **({"units": unit} if unit else {})}
+    assumed = {"assumed": True} if dim in grid.assumed_spacing else {}
+    return {"step": grid.step[AXES.index(dim)], **({"units": unit} if unit else {}), **assumed}
 
 
 def image_attributes(grids: list[Grid], output: Output, version: str) -> dict[str, Any]:

@@ -18,7 +18,11 @@ def describe_spacing(grid: Grid) -> str:
     if not grid.calibrated:
         return "no voxel size"
     sizes = format_shape(list(grid.spacing.values()))
-    return f"spacing {sizes} {unit_symbol(grid.unit) if grid.unit else '(no unit)'}"
+    return f"spacing {sizes} {unit_symbol(grid.unit) if grid.unit else '(no unit)'}{_assumed(grid)}"
+
+
+def _assumed(grid: Grid) -> str:
+    return f", {' and '.join(grid.assumed_spacing)} spacing assumed" if grid.assumed_spacing else ""
 
 
 def volume_unit(grid: Grid) -> str:
@@ -91,7 +95,7 @@ def volume_rows(record: dict[str, Any], grid: Grid) -> Rows:
     columns["Share"] = [f"{count / max(counts.sum(), 1):.2%}" for count in counts]
     if grid.calibrated:
         heading = "Volume" if len(grid.spatial_dims) == 3 else "Area"
-        columns[f"{heading} ({volume_unit(grid)}{' a frame' * (frames > 1)})"] = [
+        columns[f"{heading} ({volume_unit(grid)}{' a frame' * (frames > 1)}{_assumed(grid)})"] = [
             f"{size:,.0f}" if size >= 1e5 else f"{size:,.6g}"
             for size in counts * grid.voxel_size / frames
         ]
