@@ -236,3 +236,22 @@ def test_an_unknown_codec_is_named(refused):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("data", (4, 4), "u1", compression=300, allow_unknown_filter=True)
     assert "filter 300" in refused("info", "a.h5")
+
+
+def test_the_caller_may_store_the_labels_in_the_file_that_it_has_open(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["scan"] = VALUES
+        labels = volseg.segment(tmp_path / "a.h5", classes=2).label
+        file["labels"] = labels.values
+    np.testing.assert_array_equal(labels, volseg.open(tmp_path / "a.h5", dataset="labels"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_several_missing_values_and_attributes_that_only_have_cf_s_names(tmp_path):
+    lost = VALUES[0, 0, :3]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=VALUES).attrs.update(
+            _FillValue=lost[0], missing_value=lost[1:], scale_factor=[1, 2, 2], add_offset="none"
+        )
+    expected = np.where(np.isin(VALUES, lost), np.nan, VALUES)
+    np.testing.assert_array_equal(volseg.open(tmp_path / "a.h5"), expected)

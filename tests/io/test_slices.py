@@ -66,10 +66,17 @@ def test_a_gap_in_the_numbering_is_refused(refused, pattern):
     assert f"from {before} to {after}" in refused("info", "scan")
 
 
+def test_positions_that_drift_apart_are_refused(refused):
+    for position, plane in zip((0, 10, 20, 32, 42), VALUES, strict=False):
+        write(f"scan/{position}um.tif", [plane])
+    assert "from 20um.tif to 32um.tif" in refused("info", "scan")
+
+
 @pytest.mark.parametrize(
     "names",
     [
         [f"s{5 * n}" for n in range(12)],
+        [f"scan2.{n}" for n in range(12)],
         [f"depth_{round(n * 100 / 3)}" for n in range(12)],
         [f"s{n}_at_{1000 + n**2}ms" for n in range(12)],
         [f"10h{n * 23 // 60}m{n * 23 % 60}s" for n in range(12)],

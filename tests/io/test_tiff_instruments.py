@@ -139,7 +139,7 @@ def test_micro_manager_s_positions_are_separate_images(refused, tmp_path):
     for at, movie in enumerate(movies):
         for name in ("one_MMStack.ome.tif", "run"):
             assert "positions" in refused("info", name)
-            np.testing.assert_array_equal(volseg.open(name, dataset=str(at)), movie)
+            np.testing.assert_array_equal(volseg.open(name, dataset=at), movie)
         image = volseg.open(f"run/run_MMStack_Pos{at}.ome.tif")
         assert (image.dims, image.x.step) == (tuple("tyx"), 0.65)
         np.testing.assert_array_equal(image, movie)

@@ -117,7 +117,8 @@ def unfinished(name: str) -> InputError:
 
 
 def open_uncropped(location: Location, selection: Selection) -> Volume:
-    stored = open_stored(location, selection.level, selection.dataset, selection.scratch)
+    dataset = None if selection.dataset is None else str(selection.dataset)  # It may be a number.
+    stored = open_stored(location, selection.level, dataset, selection.scratch)
     axes = selection.axes
     if axes and stored.format in ("NIfTI", "Analyze", "MGH"):
         axes = axes[::-1]  # Users know these arrays in Fortran's order, with x first.

@@ -44,8 +44,8 @@ class _Dataset(Reader):
         self.raw_folder = _raw_folder(array) if array.external else None
         self.sources = list(_sources(array, name, self.raw_folder))
         self.own_files = tuple(own)
-        # If the caller has the file open for writing, each read gives its sources a new time.
-        self.touches_sources = array.file.mode != "r"
+        # If the caller has the file open for writing, its time changes even if the image does not.
+        self.writable = array.file.mode != "r"
         self.paths = tuple(own | dict.fromkeys(sorted(source.path for source in self.sources)))
 
     def _sources_of(self, region: Region) -> list[_Source]:
@@ -53,8 +53,9 @@ class _Dataset(Reader):
         return [s for s in self.sources if s.span.start < stop and start < s.span.stop]
 
     def files_of(self, region: Region) -> Iterable[Path]:
-        sources = [] if self.touches_sources else self._sources_of(region)
-        return {*self.own_files, *(source.path for source in sources)}
+        if self.writable:
+            return ()
+        return {*self.own_files, *(source.path for source in self._sources_of(region))}
 
     def read(self, region: Region) -> np.ndarray:
         import h5py

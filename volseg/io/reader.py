@@ -48,7 +48,7 @@ class Reader(ABC):
         yield self
 
     def files_of(self, region: Region) -> Iterable[Path]:
-        """Those of `paths` that a region is read from."""
+        """Those of `paths` whose change would mean that a region has changed."""
         return self.paths
 
     def stamp(self) -> Any:

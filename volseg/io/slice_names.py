@@ -110,24 +110,26 @@ def _uneven_at(positions: np.ndarray) -> int | None:
     gaps = np.diff(np.sort(positions))
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
     # Positions such as 0, 33 and 67 are even ones that were rounded.
-    odd = np.flatnonzero((np.abs(gaps - usual) > usual / 4) | (gaps == 0))
+    decimals = next((n for n in range(9) if (positions.round(n) == positions).all()), 9)
+    tolerance = min(max(1.01 * 10.0**-decimals, usual / 20), usual / 4)
+    odd = np.flatnonzero((np.abs(gaps - usual) > tolerance) | (gaps == 0))
     return int(odd[0]) if len(odd) else None
 
 
 def _in_order(paths: list[Path], name: str) -> list[Path]:
     """Names may hold several numbers, such as a time, but if one counts it must count evenly."""
+    numbers = [map(int, re.findall(r"\d+", _stem(path))) for path in paths]
+    fields = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
+    unique = [np.array(column, float) for column in fields if len(set(column)) == len(paths)]
+    counters = [c for c in unique if _uneven_at(c) is None or (np.diff(c) > 0).all()]
     if (positions := _positions(paths)) is not None:
-        counters = [positions]
-    else:
-        numbers = [map(int, re.findall(r"\d+", _stem(path))) for path in paths]
-        fields = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
-        unique = [np.array(column, float) for column in fields if len(set(column)) == len(paths)]
-        if not unique and _counts_along_several_axes(fields):
-            raise InputError(
-                f"The names in {name} count along {len(fields)} axes, as in {paths[0].name} and "
-                f"{paths[-1].name}. Give one quoted glob for each scan, channel or time point."
-            )
-        counters = [c for c in unique if _uneven_at(c) is None or (np.diff(c) > 0).all()]
+        # A point may only part two numbers, as in scan2.9 and scan2.10.
+        counters = [positions, *(counters if len(fields) == 1 and positions.min() >= 0 else [])]
+    elif not unique and _counts_along_several_axes(fields):
+        raise InputError(
+            f"The names in {name} count along {len(fields)} axes, as in {paths[0].name} and "
+            f"{paths[-1].name}. Give one quoted glob for each scan, channel or time point."
+        )
     for counter in counters:
         if _uneven_at(counter) is None:
             return [paths[index] for index in np.argsort(counter)]

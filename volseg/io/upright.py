@@ -1,7 +1,6 @@
 """Turning a picture upright, as the Orientation tag of TIFF and EXIF asks."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -37,9 +36,6 @@ class _Turned(Wrapper):
     def read(self, region: Region) -> np.ndarray:
         values = self.parent.read(self._stored(region))
         return np.flip(values.transpose(self.order), tuple(self.flipped))
-
-    def stamp(self) -> Any:
-        return [self.order, self.flipped, super().stamp()]
 
 
 def upright(stored: Stored, orientation: int, rows: int) -> Stored:

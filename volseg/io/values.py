@@ -75,20 +75,32 @@ def with_cf(reader: Reader, attributes: Mapping[str, Any]) -> Reader:
     # xarray computes in the type of these two, and float32 is exact for up to 16 bits.
     precision = np.promote_types(reader.dtype, np.float32).type
     for key, neutral in _CF_SCALING.items():
-        encoding[key] = precision(np.asarray(attributes.get(key, neutral)).item())
+        numbers = _numbers(attributes, key)  # Several are no CF scale, but a pyramid's, say.
+        encoding[key] = precision(numbers[0] if len(numbers) == 1 else neutral)
     if encoding == _CF_SCALING:
         encoding = {}
-    for key in _CF_FILLS:
-        fills = np.asarray(attributes.get(key, ()))
-        if fills.dtype.kind in "iuf" and not np.isnan(fills).all():
-            encoding[key] = fills.item() if fills.size == 1 else fills
+    fills = [(key, value) for key in _CF_FILLS for value in _numbers(attributes, key)]
+    encoding.update(fills[:1])
     if "_Unsigned" in attributes and reader.dtype.kind in "iu":
         encoding["_Unsigned"] = np.asarray(attributes["_Unsigned"]).astype(str).item().lower()
-    return Decoded(reader, decode_cf, encoding=encoding) if encoding else reader
+    if not encoding:
+        return reader
+    return Decoded(reader, decode_cf, encoding=encoding, missing=[value for _, value in fills[1:]])
 
 
-def decode_cf(values: np.ndarray, encoding: Mapping[str, Any]) -> np.ndarray:
+def _numbers(attributes: Mapping[str, Any], key: str) -> list[Any]:
+    found = np.ravel(attributes.get(key, ()))
+    return found[~np.isnan(found)].tolist() if found.dtype.kind in "iuf" else []
+
+
+def decode_cf(
+    values: np.ndarray, encoding: Mapping[str, Any], missing: Sequence[float]
+) -> np.ndarray:
+    """`missing` holds any further fill values, of which xarray would warn for every piece."""
     import xarray as xr  # It is slow to import, and most files do without it.
 
     stored = xr.Dataset({"image": ("voxel", values.reshape(-1), encoding)})
-    return xr.decode_cf(stored).image.values.reshape(values.shape)
+    result = xr.decode_cf(stored).image.values.reshape(values.shape)
+    for value in missing:
+        result = np.where(values == value, np.nan, result)
+    return result
