@@ -175,7 +175,7 @@ class Saving:
     def _write(
         self, recipe: Recipe, scratch: Scratch, request: dict[str, Any], resume: bool
     ) -> tuple[Recipe, Record]:
-        writer = self.writer
+        writer = dataclasses.replace(self.writer, check_inputs=recipe.inputs.check_unchanged)
         if isinstance(recipe, Copy):  # Unpacking is half of a copy, so it resumes too.
             space = scratch if self.scratch else Kept(writer.destination.workspace.path)
             return recipe, writer.write(

@@ -1,6 +1,7 @@
 """An input that vanishes or changes once it is open is an error, and never zeros."""
 
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -10,6 +11,7 @@ import zarr
 from support import noisy, write_zarr
 
 import volseg
+from volseg.io.inputs import Inputs
 
 VALUES = noisy((8, 20, 24))
 LAYOUTS = [{}, {"zarr_format": 2}, {"shards": (4, 10, 24)}]
@@ -58,3 +60,30 @@ def test_a_changed_file_can_be_opened_again(tmp_path):
         write_zarr(tmp_path / "a.zarr", values, overwrite=True)
         for name in ("a.tif", "a.zarr"):
             np.testing.assert_array_equal(volseg.open(tmp_path / name), values)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.zarr"])
+def test_a_change_after_the_last_read_is_an_error_too(cli, monkeypatch, tmp_path, name):
+    volseg.save(VALUES, name)
+    load = Inputs.staged
+
+    def load_and_change(*arguments):
+        loaded = load(*arguments)
+        for file in (path for path in (Path(name), *Path(name).rglob("*")) if path.is_file()):
+            file.write_bytes(file.read_bytes())
+        return loaded
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Inputs, "staged", load_and_change)
+        command = ("segment", name, "-o", "out.nii", "--classes", 3)
+        assert f"{name} changed" in cli(*command, status=2).err
+    assert not (tmp_path / "out.nii").exists()
+    assert "input differed" in cli(*command, status=2).err
+
+
+def test_an_array_that_the_caller_opened_is_watched(tmp_path):
+    array = zarr.open_array(write_zarr(tmp_path / "a.zarr", VALUES, (4, 10, 12)))
+    result = volseg.segment(array, classes=3)
+    (tmp_path / "a.zarr/c/1/1/1").unlink()
+    with pytest.raises(volseg.InputError, match="changed"):
+        result.compute()

@@ -94,7 +94,7 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
             raise InputError(f"Pick one variable of the dataset as {name}: {images}.")
         array = array["label" if "label" in images else images[0]]
     if isinstance(array, zarr.Array):
-        reader = ZarrArray(array)
+        reader = ZarrArray(array, name)
         if reader.paths and not like:
             volume = open_uncropped(reader.paths[0], selection)
             if volume.stored and "?" not in volume.stored.axes:

@@ -128,6 +128,12 @@ class Inputs:
         volume = open_companion(mask, self.images[0], selection or Selection(), like)
         return self.beside(Inputs((volume,), flags=True))
 
+    def check_unchanged(self) -> None:
+        """Each read checks its own files, but a copy in memory or in scratch is read only once."""
+        for volume in self.volumes:
+            if isinstance(volume.source, InFile):
+                volume.source.reader.check_unchanged()
+
     def stamp(self) -> dict[str, Any]:
         mask = self.mask.source.stamp() if isinstance(self.mask, Volume) else self.mask and CYLINDER
         others = [other.stamp() for other in self.others]

@@ -51,6 +51,9 @@ class Reader(ABC):
         """Those of `paths` whose change would mean that a region has changed."""
         return self.paths
 
+    def check_unchanged(self) -> None:  # noqa: B027 (only readers of inputs have anything to check)
+        """Refuse an input that is no longer as it was when it was opened."""
+
     def stamp(self) -> Any:
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.paths)]
 
@@ -75,6 +78,9 @@ class Wrapper(Reader):
 
     def files_of(self, region: Region) -> Iterable[Path]:
         return self.parent.files_of(region)
+
+    def check_unchanged(self) -> None:
+        self.parent.check_unchanged()
 
     def stamp(self) -> Any:
         return self.parent.stamp()

@@ -1,11 +1,10 @@
 """Noticing that an input's files have vanished or changed since it was opened."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from volseg.blocks.regions import Region
+from volseg.blocks.regions import Region, whole
 from volseg.errors import InputError
 from volseg.io.reader import Reader, Wrapper
 
@@ -22,10 +21,13 @@ class Watched(Wrapper):
         try:
             return self.parent.read(region)
         finally:  # A change is also the better explanation of a read that failed.
-            self._check([*self.files_of(region), *self.archives])
+            self._check(region)
 
-    def _check(self, paths: Iterable[Path]) -> None:
-        for path in paths:
+    def check_unchanged(self) -> None:
+        self._check(whole(self.shape))
+
+    def _check(self, region: Region) -> None:
+        for path in (*self.files_of(region), *self.archives):
             if (found := version(path)) != self.versions[path]:
                 raise changed(self.name, path.name, vanished=found is None)
 

@@ -42,6 +42,7 @@ class Writer:
     storage: Storage
     runner: Runner
     block: Block = None
+    check_inputs: Callable[[], None] = dataclasses.field(default=lambda: None, kw_only=True)
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -134,6 +135,7 @@ class Writer:
             drafts.mkdir()
             entries = self._assemble(record, drafts)
             workspace.keep_files(drafts)
+        self.check_inputs()
         destination.publish(record, entries)
         return record
 

@@ -73,6 +73,10 @@ class ZarrArray(Reader):
             await asyncio.gather(*left, return_exceptions=True)
             raise
 
+    def check_unchanged(self) -> None:
+        if isinstance(self.array.store, WatchedStore):
+            self.array.store.check_unchanged()
+
     def stamp(self) -> Any:
         """The sizes and times of the first files; `changed_since` looks at all of them."""
         digest = hashlib.sha256(repr((self.shape, self.dtype, self.chunks)).encode())

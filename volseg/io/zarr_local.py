@@ -19,11 +19,16 @@ class WatchedStore(LocalStore):
 
     def __init__(self, root: Path, name: str) -> None:
         super().__init__(root, read_only=True)
-        self.name = name
+        self.name, self.fingerprint = name, _fingerprint(root)
         found = itertools.islice(statuses(root, with_folders=True), MAX_STAMPED_FILES)
         times = [status.st_mtime_ns for status in found]
         # The files' own times are safer than this machine's clock, which a file server's may lead.
         self.opened = max(*times, time.time_ns() if len(times) == MAX_STAMPED_FILES else 0)
+
+    def check_unchanged(self) -> None:
+        """For chunks that have already been read."""
+        if _fingerprint(self.root) != self.fingerprint:
+            raise changed(self.name, "the store", vanished=not self.root.exists())
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
         return self._checked(key, await super().get(key, prototype, byte_range))
@@ -38,6 +43,11 @@ class WatchedStore(LocalStore):
         if versions[-1] is None or max(found[1] for found in versions if found) > self.opened:
             raise changed(self.name, f"its chunk {key}", vanished=value is None)
         return value
+
+
+def _fingerprint(folder: Path) -> int:
+    found = itertools.islice(statuses(folder), MAX_STAMPED_FILES)
+    return hash(tuple((status.st_size, status.st_mtime_ns) for status in found))
 
 
 def statuses(folder: Path, with_folders: bool = False) -> Iterator[os.stat_result]:
