@@ -8,6 +8,7 @@ whatever vector registers the CPU has. Its own vectoriser only takes innermost l
 force one pass over memory for each step of a softmax; with lanes the class loop can be innermost.
 """
 
+import contextlib
 import hashlib
 import inspect
 import logging
@@ -20,6 +21,8 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, event, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from volseg.jit_cache import SharedCache
 
 LANES = 32
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -48,12 +51,10 @@ event.register("numba:compile", _FirstUse())
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, cached on disk wherever a folder is writable."""
-    # Numba's cache watches only the kernel's own file, so the name carries this file's revision.
-    function.__qualname__ += f"_{_REVISION}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # Numba has found no writable folder.
+        compiled._cache = SharedCache(function, _REVISION)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:
