@@ -1,5 +1,7 @@
 """Files without random access are unpacked once, and the copy never outlives its use."""
 
+import os
+import socket
 import subprocess
 import sys
 import threading
@@ -9,7 +11,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import tifffile
-from support import labels_at, noisy
+from support import labels_at, noisy, wait_for
 
 import volseg
 from volseg.io import reader, scratch, tiff_streams
@@ -108,6 +110,46 @@ def test_a_killed_run_s_copy_is_removed_by_the_next_but_a_live_one_s_is_not(cli)
     tifffile.imwrite("raw.tif", VALUES)
     cli("segment", "raw.tif", *SEGMENT, "--overwrite")
     assert not leftovers()
+
+
+def test_another_node_s_copy_stays_while_its_heart_beats(monkeypatch):
+    """Where locks are local to a node, this node gets the lock and knows no such process."""
+    monkeypatch.setattr(scratch, "HEARTBEAT_SECONDS", 0.01)
+    Path("space/volseg-scratch-mine").mkdir()
+    os.utime("space/volseg-scratch-mine", (0, 0))
+    theirs = scratch.Scratch(Path("space"))
+    with monkeypatch.context() as other_node:
+        other_node.setattr(socket, "gethostname", lambda: "another node")
+        other_node.setattr(os, "getpid", lambda: 2**29)
+        other_node.setattr(scratch, "try_lock", lambda path: None)
+        copy = theirs.folder(0, "")
+    os.utime(theirs.root, (0, 0))
+    wait_for(lambda: theirs.root.stat().st_mtime)
+    with scratch.Scratch(Path("space")):
+        assert copy.exists()
+    theirs.closed.set()  # The node has crashed.
+    monkeypatch.setattr(scratch, "ABANDONED_SECONDS", -1)
+    with scratch.Scratch(Path("space")):
+        assert leftovers() == [Path("space/volseg-scratch-mine")]
+
+
+def test_a_late_twin_of_an_unpacking_task_does_no_harm(cli, monkeypatch):
+    values = np.stack([VALUES + channel for channel in range(scratch.FEW_CHANNELS + 1)])
+    nib.save(nib.Nifti1Image(values.T, np.eye(4)), "b.nii.gz")
+    copy = scratch._copy_bands
+
+    def stop(voxels):
+        raise InterruptedError
+
+    def with_a_straggler(*arguments):
+        copy(*arguments)
+        monkeypatch.setattr(scratch, "tick", stop)
+        with pytest.raises(InterruptedError):  # It has come as far as its first band.
+            copy(*arguments)
+
+    monkeypatch.setattr(scratch, "_copy_bands", with_a_straggler)
+    cli("convert", "b.nii.gz", "-o", "c.zarr", "--axes", "xyzc")
+    np.testing.assert_array_equal(volseg.open("c.zarr"), values)
 
 
 def test_an_interrupted_convert_unpacks_only_what_is_left(cli, streams, monkeypatch):

@@ -5,8 +5,13 @@ import dataclasses
 import hashlib
 import math
 import os
+import re
 import shutil
+import socket
 import tempfile
+import threading
+import time
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -25,13 +30,19 @@ from volseg.io.volume import InFile, Volume
 from volseg.units import format_bytes
 
 PREFIX = "volseg-scratch-"
+_OWNER = re.compile(PREFIX + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}")
+HEARTBEAT_SECONDS, ABANDONED_SECONDS = 60, 3600
 LOADED_BYTES = 2**26  # a smaller image is simply read into memory
 BAND_BYTES = 2**25
 FEW_CHANNELS = 12
 
 
 class Scratch:
-    """A folder that is made when first needed and removed on closing, or by the next run."""
+    """A folder that is made when first needed and removed on closing, or by a later run.
+
+    Some shared file systems keep locks local to each node, so a free lock does not show that a
+    folder is abandoned. Its name tells the host and the process, and its time is a heartbeat.
+    """
 
     def __init__(self, parent: Path | None) -> None:
         self.parent = parent or Path(tempfile.gettempdir())
@@ -47,11 +58,12 @@ class Scratch:
     def folder(self, size: int, name: str) -> Path:
         """A new folder with room for `size` bytes of the image called `name`."""
         if self.root is None:
-            self.parent.mkdir(parents=True, exist_ok=True)
             self._remove_abandoned()
-            self.root = Path(tempfile.mkdtemp(prefix=PREFIX, dir=self.parent))
-            self.lock = try_lock(self.root / "lock")
-            (self.root / "locked").touch()
+            root = self.parent / f"{PREFIX}{_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+            root.mkdir(0o700, parents=True)
+            self.lock, self.closed = try_lock(root / "lock"), threading.Event()
+            self.root = root
+            threading.Thread(target=_beat, args=(root, self.closed), daemon=True).start()
         self._check_room(size, name)
         return Path(tempfile.mkdtemp(dir=self.root))
 
@@ -63,17 +75,39 @@ class Scratch:
             )
 
     def _remove_abandoned(self) -> None:
-        for marker in self.parent.glob(f"{PREFIX}*/locked"):
-            if os.access(marker.parent, os.W_OK) and (lock := try_lock(marker.with_name("lock"))):
-                lock.release()
-                shutil.rmtree(marker.parent, ignore_errors=True)
+        for folder in self.parent.glob(f"{PREFIX}*"):
+            with contextlib.suppress(OSError):  # It is another user's, or has just been removed.
+                if _owner_is_gone(folder) and (lock := try_lock(folder / "lock")):
+                    lock.release()
+                    shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
         if self.root is not None:
+            self.closed.set()
             if self.lock:
                 self.lock.release()
             shutil.rmtree(self.root, ignore_errors=True)
             self.root = None
+
+
+def _host() -> str:
+    return hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+
+
+def _beat(folder: Path, closed: threading.Event) -> None:
+    while not closed.wait(HEARTBEAT_SECONDS):
+        with contextlib.suppress(OSError):  # The next beat may get through.
+            os.utime(folder)
+
+
+def _owner_is_gone(folder: Path) -> bool:
+    import psutil
+
+    if not (owner := _OWNER.fullmatch(folder.name)):
+        return False
+    if owner["host"] == _host() and not psutil.pid_exists(int(owner["process"])):
+        return True
+    return time.time() - folder.stat().st_mtime > ABANDONED_SECONDS
 
 
 class Kept(Scratch):
@@ -195,7 +229,9 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
     chunks, band = _layout(source, shape)
     codecs = [zarr.codecs.BytesCodec(), zarr.codecs.BloscCodec(cname="lz4")]
     array: Any = folder / "copy.raw"
-    if not _stays_raw(source):
+    if _stays_raw(source):
+        array.touch()
+    else:
         array = zarr.open_array(
             folder / "copy.zarr",
             mode="a",
@@ -244,7 +280,10 @@ def _copy_bands(
             if not marker.parent.exists():
                 raise InputError(f"A worker cannot see the scratch folder {marker.parent}.")
             if isinstance(array, Path):
-                with array.open("ab" if any(regions.corner(part)) else "wb") as file:
+                # Each band has its own place, because a task may run twice at once.
+                start = np.ravel_multi_index(regions.corner(part), regions.extent(box))
+                with array.open("rb+") as file:
+                    file.seek(int(start) * values.dtype.itemsize)
                     file.write(np.ascontiguousarray(values, native(values.dtype)).data)
             else:
                 run_here(array.async_array.setitem(part, values))
