@@ -7,15 +7,22 @@ Needs volseg's extra [cluster]. If the run is cut short, the same command resume
 """
 
 import argparse
+import os
 import sys
 
 from distributed import Client, LocalCluster
 
 import volseg
 
+# With Dask's own setting, glibc returns every freed array to the system, and a third of a worker's
+# time goes on page faults. These let each thread keep up to 64 MB.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
 
 def start_cluster(options: argparse.Namespace):
+    allocator = {name: os.environ.get(name, value) for name, value in ALLOCATOR.items()}
     if not options.slurm:
+        os.environ.update(allocator)
         return LocalCluster(
             n_workers=options.workers,
             threads_per_worker=options.cores,
@@ -33,6 +40,7 @@ def start_cluster(options: argparse.Namespace):
         account=options.account,
         walltime=options.walltime,
         interface=options.interface,
+        job_script_prologue=[f"export {name}={value}" for name, value in allocator.items()],
         scheduler_options={"dashboard_address": options.dashboard},
     )
     cluster.scale(jobs=options.workers)

@@ -1,11 +1,14 @@
 """A real ``dask scheduler`` and ``dask worker`` processes, on loopback."""
 
 import os
+import platform
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -13,6 +16,7 @@ from distributed import Client
 from support import finished_shards, labels_at, noisy, start, wait_for, write_zarr
 
 import volseg
+from volseg.blocks.runner import Task, open_runner
 
 ROOT = Path(volseg.__file__).parents[1]
 
@@ -69,6 +73,29 @@ def test_a_run_waits_for_workers_and_outlives_them(cluster, long_job, tmp_path):
     np.testing.assert_array_equal(labels_at(output), long_job.labels)
 
 
+def test_a_silent_worker_holds_up_neither_the_check_nor_its_tasks(cluster, tmp_path):
+    cluster.worker()
+    silent = cluster.worker()
+
+    def freeze_once(sources, process):
+        if os.getpid() == process and not (tmp_path / "frozen").exists():
+            (tmp_path / "frozen").touch()
+            os.kill(process, signal.SIGSTOP)
+        return os.getpid()
+
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "3s"}),
+        open_runner(scheduler=cluster.address) as runner,
+    ):
+        ran = runner.gather("freeze", freeze_once, [Task([], (), (silent.pid,))] * 6)
+        assert len(ran) == 6 and silent.pid not in ran and (tmp_path / "frozen").exists()
+        silent.send_signal(signal.SIGCONT)
+        wait_for(lambda: runner.survey() or not runner.silent)
+        silent.send_signal(signal.SIGSTOP)
+        with pytest.raises(volseg.InputError, match="cannot see"):
+            runner.check([tmp_path / "absent"])
+
+
 def test_a_worker_that_cannot_see_the_input_is_named_before_any_work(cluster, refused, tmp_path):
     store = write_zarr(tmp_path / "scan.zarr", noisy())
     # The same path leads each process to its own current folder.
@@ -96,6 +123,19 @@ def test_the_caller_s_client_is_used_and_left_open(client, tmp_path):
     volseg.save(result, tmp_path / "out.nii.gz")
     names = client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.task_prefixes))
     assert {"sample", "segment"} <= names and client.status == "running"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc")
+def test_a_worker_s_allocator_is_left_as_it_was(client):
+    def returns_freed_memory():
+        process, block = psutil.Process(), np.ones(2**24, np.uint8)
+        before = process.memory_info().rss
+        del block
+        return before - process.memory_info().rss > 2**23
+
+    with open_runner() as runner:
+        runner.gather("nothing", lambda sources: None, [Task([], (), ())] * 4)
+    assert all(client.run(returns_freed_memory).values())
 
 
 def test_the_cluster_script_listens_on_loopback_alone(long_job, tmp_path):

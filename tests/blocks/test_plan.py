@@ -91,15 +91,6 @@ def test_blocks_outside_the_mask_are_not_read(model, tmp_path, chunk_reads):
     assert ((labels > 0) == mask).all() and len(chunk_reads) <= 2
 
 
-def test_a_batch_job_s_own_limit_is_found(tmp_path):
-    (tmp_path / "slurm/job/step").mkdir(parents=True)
-    (tmp_path / "slurm/job/memory.max").write_text("4000000000\n")
-    (tmp_path / "slurm/job/step/memory.max").write_text("max\n")
-    (tmp_path / "cgroup").write_text("0::/slurm/job/step\n")
-    found = runner._control_group("memory.max", "", tmp_path / "cgroup", tmp_path)
-    assert found == ["max", "4000000000"]
-
-
 def test_tasks_hold_blas_to_one_thread():
     from threadpoolctl import threadpool_info
 
@@ -108,3 +99,18 @@ def test_tasks_hold_blas_to_one_thread():
 
     with runner.open_runner() as threaded:
         assert threaded.gather("look", threads, [runner.Task([], (), ())]) == [{1}]
+
+
+def test_overlapping_tasks_keep_the_blas_limit_and_the_last_one_lifts_it():
+    from threadpoolctl import threadpool_info, threadpool_limits
+
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = runner.single_threaded_blas(), runner.single_threaded_blas()
+    with threadpool_limits(3, "blas"):
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert 1 in threads()
+        assert threads() == {3}

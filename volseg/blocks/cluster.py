@@ -1,28 +1,31 @@
 """Running tasks on a ``distributed`` cluster."""
 
 import contextlib
-import ctypes
-import functools
 import itertools
-import os
-import platform
+import math
 import sys
 import time
 import uuid
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask
 import distributed
 
-from volseg.blocks.runner import BASE_BYTES, Runner, Task, delay, single_threaded_blas
+from volseg.blocks.runner import BASE_BYTES, Runner, Task, delay
+from volseg.blocks.worker import Work, inspector
 from volseg.errors import InputError
 from volseg.version import __version__
 
 # A worker starts to spill and pause as it nears its own limit.
 SAFE_SHARE = 0.7
 UNLIMITED_WORKER_BYTES = 2_000_000_000
+SURVEY_SECONDS = 1  # between looks at which workers there are
+POLL_SECONDS = 0.002
 
 
 @contextlib.contextmanager
@@ -47,156 +50,225 @@ def connect(address: str | None) -> Iterator[Any]:
         yield client
 
 
+@dataclass(frozen=True)
+class Worker:
+    threads: int
+    memory: int  # its budget
+    paused: bool
+
+    def slots(self, task_bytes: int) -> int:
+        """How many tasks it can run at once. One that joins with too little memory tries one."""
+        return max(min(self.threads, (self.memory - BASE_BYTES) // max(task_bytes, 1)), 1)
+
+
 class Cluster(Runner):
     """The workers of a client. The budget is for each worker process."""
 
     local = False
 
     def __init__(self, client: Any, workers: int | None, memory: int | None, progress: bool):
-        self.client, self.limit, self.progress = client, workers, progress
-        self.paths: set[Path] = set()
+        self.client, self.limit, self.budget, self.progress = client, workers, memory, progress
+        # A node that has crashed stays listed for minutes. After this long, it counts as silent.
+        self.patience = dask.utils.parse_timedelta(
+            dask.config.get("distributed.comm.timeouts.connect")
+        )
+        self.survey()
         self._await_worker()
-        known = self._workers()
-        self.slots = self._count_slots()
-        self.threads = max(worker["nthreads"] for worker in known)
-        limits = [int(w["memory_limit"] * SAFE_SHARE) for w in known if w["memory_limit"]]
-        self.memory = min(limits, default=UNLIMITED_WORKER_BYTES) if memory is None else memory
         self.check(())
+        self.slots = self._slots_that_fit(0)
+        self.memory = min(worker.memory for worker in self.planned)
 
-    def _workers(self) -> list[dict[str, Any]]:
-        return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
-
-    def _count_slots(self) -> int:
-        threads = max(sum(self.client.nthreads().values()), 1)
-        return min(threads, self.limit or threads)
+    def survey(self) -> None:
+        """Sort the workers into those that answer and those that have gone silent."""
+        listed = self.client.scheduler_info(n_workers=-1)["workers"]
+        latest = max((about["last_seen"] for about in listed.values()), default=0)
+        self.workers: dict[str, Worker] = {}
+        self.silent: list[str] = []
+        for address, about in listed.items():
+            if latest - about["last_seen"] > self.patience:
+                self.silent.append(address)
+                continue
+            own = int((about["memory_limit"] or 0) * SAFE_SHARE) or UNLIMITED_WORKER_BYTES
+            memory = own if self.budget is None else self.budget
+            self.workers[address] = Worker(about["nthreads"], memory, about["status"] != "running")
+        if self.workers:  # While a batch system replaces them all, plans go by the last ones.
+            self.planned = list(self.workers.values())
 
     def _await_worker(self) -> None:
-        if self.client.nthreads():
-            return
-        if self.progress:
+        if self.progress and not self.workers:
             print("Waiting for the cluster's first worker.", file=sys.stderr)
-        # An adaptive cluster starts workers only when there is work to do.
-        self.client.submit(int, key=f"wait-{uuid.uuid4().hex}").result()
+        while not self.workers:
+            # An adaptive cluster starts workers only when there is work to do.
+            self.client.submit(int, key=f"wait-{uuid.uuid4().hex}").result()
+            self.survey()
 
     def task_memory(self, slots: int) -> int:
-        return (self.memory - BASE_BYTES) // min(self.threads, slots)
+        return (self.memory - BASE_BYTES) // math.ceil(slots / len(self.planned))
 
-    def memory_needed(self, task_bytes: int) -> int:
-        return BASE_BYTES + task_bytes
+    def peak_memory(self, task_bytes: int) -> int:
+        smallest = min(self.planned, key=lambda worker: worker.memory)
+        share = math.ceil(self.limit / len(self.planned)) if self.limit else smallest.threads
+        return BASE_BYTES + min(smallest.slots(task_bytes), share) * task_bytes
+
+    def _slots_that_fit(self, task_bytes: int) -> int:
+        slots = sum(worker.slots(task_bytes) for worker in self.planned)
+        return min(slots, self.limit or slots)
 
     def check(self, paths: Iterable[Path]) -> None:
         # A folder of slices stands for its files: they are on one file system.
-        folders = {path.parent: path for path in paths}
-        self.paths |= set(folders.values())
-        names = [str(path) for path in folders.values()]
-        for worker, problem in self.client.run(_inspector(), __version__, names).items():
+        names = [str(path) for path in {path.parent: path for path in paths}.values()]
+        answers = self._inspect(names)
+        if answers is None:  # By now, the worker that held it up counts as silent.
+            answers = self._inspect(names)
+        for worker, problem in (answers or {}).items():
             if problem:
                 raise InputError(f"The worker at {worker} {problem}")
+
+    def _inspect(self, paths: list[str]) -> dict[str, str | None] | None:
+        """Each worker's problem, or None if one keeps the others waiting."""
+        self.survey()
+        with contextlib.suppress(TimeoutError):
+            return self.client.run(
+                inspector(),
+                __version__,
+                paths,
+                workers=list(self.workers),
+                on_error="ignore",
+                callback_timeout=1.25 * self.patience,
+            )
+        return None
 
     def _execute(
         self,
         name: str,
         function: Callable[..., Any],
         tasks: Iterator[tuple[int, Task]],
-        slots: int,
+        task_bytes: int,
         in_graph: bool,
         advance: Callable[[int], None],
     ) -> Iterator[tuple[int, Any]]:
-        # Fresh keys, or the scheduler could serve the results of an earlier run on changed files.
-        token = uuid.uuid4().hex
-        running: dict[Any, tuple[int, int]] = {}
-        finished = distributed.as_completed(loop=self.client.loop)
-        throttled = slots < self.slots  # by memory, so no worker may be given more
-        counted = time.monotonic()
+        dispatch = _Dispatch(self, name, function, task_bytes)
         try:
             if in_graph:
-                every = list(tasks)
-                calls = [
-                    delay(name, _call, t, function, t.arguments, __version__) for _, t in every
-                ]
-                for (index, task), future in zip(every, self.client.compute(calls), strict=True):
-                    running[future] = index, task.weight
-                    finished.add(future)
-            while True:
-                if not throttled and time.monotonic() > counted + 1:
-                    slots, counted = self._count_slots(), time.monotonic()
-                window = slots if throttled or self.limit else 2 * slots + 2
-                for index, task in itertools.islice(tasks, max(window - len(running), 0)):
-                    work = _Work(task.parts(), function, task.arguments)
-                    with warnings.catch_warnings():
-                        # A part of an image in memory is large, and has to travel somehow.
-                        warnings.filterwarnings("ignore", "Sending large graph")
-                        future = self.client.submit(work, key=f"{name}-{token}-{index}")
-                    running[future] = index, task.weight
-                    finished.add(future)
-                if not running:
-                    return
-                future = next(finished)
-                index, weight = running.pop(future)
-                result = future.result()
-                advance(weight)
+                dispatch.submit_graph(list(tasks))
+            for index, task, result in dispatch.results(tasks):
+                advance(task.weight)
                 yield index, result
         except (distributed.KilledWorker, distributed.CancelledError) as error:
-            raise InputError(
-                f"The cluster lost a task ({type(error).__name__}): its scheduler went away, or "
-                "its workers keep dying, as they do when short of memory. See their logs, and "
-                "run the same command again, perhaps with a lower --memory."
-            ) from error
+            raise _lost(type(error).__name__) from error
         finally:
-            if running and self.client.status == "running":
-                self.client.cancel(list(running))
+            if dispatch.running and self.client.status == "running":
+                self.client.cancel(list(dispatch.running))
 
 
-class _Work:
-    """A task as an opaque value, which Dask neither searches for keys nor rebuilds."""
-
-    def __init__(self, parts: list[Any], function: Callable[..., Any], arguments: Any) -> None:
-        self.call = parts, function, arguments, __version__
-
-    def __call__(self) -> Any:
-        return _call(*self.call)
+def _lost(cause: str) -> InputError:
+    return InputError(
+        f"The cluster lost a task ({cause}): its scheduler went away, or its workers keep dying, "
+        "as they do when short of memory. See their logs, and run the same command again, perhaps "
+        "with a lower --memory."
+    )
 
 
-def _call(parts: list[Any], function: Callable[..., Any], arguments: Any, version: str) -> Any:
-    # Workers that join later have missed the check at the start.
-    if problem := _inspector()(version, []):
-        raise InputError(f"A worker that joined the cluster {problem}")
-    _keep_freed_memory()
-    with single_threaded_blas():
-        return function(parts, *arguments)
+class _Dispatch:
+    """Keeps each worker supplied with as many tasks as its own threads and memory can take."""
 
+    def __init__(
+        self, cluster: Cluster, name: str, function: Callable[..., Any], task_bytes: int
+    ) -> None:
+        self.cluster, self.client = cluster, cluster.client
+        self.name, self.function, self.task_bytes = name, function, task_bytes
+        self.running: dict[Any, tuple[int, Task]] = {}  # by future
+        self.sent_to: dict[Any, str | None] = {}  # by future, unless it is part of a graph
+        self.load: Counter[str | None] = Counter()
+        self.losses: Counter[int] = Counter()  # of each task, with its worker
+        self.finished = distributed.as_completed(loop=self.client.loop)
 
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Give glibc back the limits that it would reach by itself.
+    def _work(self, address: str | None, *bound: Any) -> Work:
+        memory = self.cluster.workers[address].memory if address else self.cluster.memory
+        return Work(self.function, self.task_bytes, memory - BASE_BYTES, *bound)
 
-    Dask's nanny sets one of them, which stops both from growing. Every array then comes fresh from
-    the operating system, and a third of a worker's time goes on page faults.
-    """
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**26)
+    def submit_graph(self, tasks: list[tuple[int, Task]]) -> None:
+        """Tasks that share a user's graph go all at once, for Dask to place."""
+        calls = [delay(self.name, self._work(None), task, *task.arguments) for _, task in tasks]
+        self.running.update(zip(self.client.compute(calls), tasks, strict=True))
+        self.finished.update(self.running)
 
+    def results(self, tasks: Iterator[tuple[int, Task]]) -> Iterator[tuple[int, Task, Any]]:
+        surveyed = -math.inf
+        while True:
+            if time.monotonic() > surveyed + SURVEY_SECONDS:
+                self.cluster.survey()
+                if taken_back := self._take_back_stranded():
+                    tasks = itertools.chain(taken_back, tasks)
+                surveyed = time.monotonic()
+            self._top_up(tasks)
+            if not self.running:
+                return
+            while not self.finished.has_ready() and time.monotonic() < surveyed + SURVEY_SECONDS:
+                time.sleep(POLL_SECONDS)
+            if self.finished.has_ready() and (future := next(self.finished)) in self.running:
+                try:
+                    result = future.result(timeout=self.cluster.patience)
+                except TimeoutError:
+                    if future.status == "error":  # The task's own.
+                        raise
+                    self.finished.add(future)
+                else:
+                    yield *self._forget(future), result
 
-def _inspector() -> Callable[[str, list[str]], str | None]:
-    """A nested function is pickled by value, so it runs on a worker that lacks volseg."""
-
-    def inspect(version: str, paths: list[str]) -> str | None:
-        from pathlib import Path
-
-        try:
-            from volseg import __version__ as found
-        except ImportError:
-            return f"has no volseg. Install volseg {version} on every worker."
-        if found != version:
-            return f"has volseg {found}, not {version}. Install the same version everywhere."
-        for path in paths:
-            if not Path(path).exists():
-                return (
-                    f"cannot see {path}. The input, the output and --scratch must be on a file "
-                    "system that every worker mounts at the same path."
+    def _top_up(self, tasks: Iterator[tuple[int, Task]]) -> None:
+        while len(self.running) < (self.cluster.limit or math.inf):
+            address = self._least_loaded()
+            # With no worker to take it, one task waits at the scheduler and so asks for one.
+            if (address is None and self.running) or (numbered := next(tasks, None)) is None:
+                return
+            index, task = numbered
+            with warnings.catch_warnings():
+                # A part of an image in memory is large, and has to travel somehow.
+                warnings.filterwarnings("ignore", "Sending large graph")
+                future = self.client.submit(
+                    self._work(address, task.parts(), *task.arguments),
+                    # A fresh key, or the scheduler could serve an earlier run's result.
+                    key=f"{self.name}-{uuid.uuid4().hex}-{index}",
+                    workers=address,
+                    allow_other_workers=address is not None,  # if that one dies or falls behind
                 )
-        return None
+            self.running[future], self.sent_to[future] = numbered, address
+            self.load[address] += 1
+            self.finished.add(future)
 
-    return inspect
+    def _least_loaded(self) -> str | None:
+        """None if every worker has enough."""
+        shares = {}
+        for address, worker in self.cluster.workers.items():
+            slots = worker.slots(self.task_bytes)
+            # Spare tasks hide the scheduler's latency, unless a free thread would sit on them.
+            wanted = 2 * slots if slots == worker.threads else slots
+            if self.load[address] < wanted and not worker.paused:
+                shares[address] = self.load[address] / slots
+        return min(shares, key=shares.__getitem__, default=None)
+
+    def _take_back_stranded(self) -> list[tuple[int, Task]]:
+        """Tasks on silent workers, and those that Dask keeps for a worker that has gone."""
+        workers, silent = self.cluster.workers, self.cluster.silent
+        orphans = {f for f, address in self.sent_to.items() if address and address not in workers}
+        if not (orphans or silent):
+            return []
+        held = [*self.client.processing().items(), *self.client.has_what(silent).items()]
+        holders = {key: address for address, keys in held for key in keys}
+        stranded = [
+            future
+            for future in self.sent_to
+            if holders.get(future.key) in silent
+            or (future in orphans and future.key not in holders and not future.done())
+        ]
+        self.losses.update(self.running[future][0] for future in orphans.intersection(stranded))
+        allowed = dask.config.get("distributed.scheduler.allowed-failures")
+        if max(self.losses.values(), default=0) > allowed:
+            raise _lost("KilledWorker")
+        self.client.cancel(stranded)
+        return [self._forget(future) for future in stranded]
+
+    def _forget(self, future: Any) -> tuple[int, Task]:
+        self.load[self.sent_to.pop(future, None)] -= 1
+        return self.running.pop(future)

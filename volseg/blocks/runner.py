@@ -1,9 +1,8 @@
-"""Where tasks run: the interface, local threads, and the limits of this machine."""
+"""Where tasks run: the interface, and local threads."""
 
 import contextlib
 import functools
 import itertools
-import os
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from volseg.blocks.limits import usable_cores, usable_memory
 from volseg.blocks.regions import Region
 from volseg.blocks.source import Source
 from volseg.errors import InputError
@@ -48,7 +48,7 @@ class Task:
 class Runner(ABC):
     """Runs tasks within a number of cores and a memory budget."""
 
-    slots: int  # how many tasks can run at once
+    slots: int  # how many tasks can run at once, in all processes together
     memory: int  # for each process
     progress: bool
     local: bool
@@ -58,8 +58,11 @@ class Runner(ABC):
         """The bytes that each task may use when `slots` of them run at once."""
 
     @abstractmethod
-    def memory_needed(self, task_bytes: int) -> int:
-        """The smallest budget under which a task of this size can run."""
+    def peak_memory(self, task_bytes: int) -> int:
+        """The most that one process uses while it runs tasks of this size."""
+
+    @abstractmethod
+    def _slots_that_fit(self, task_bytes: int) -> int: ...
 
     @abstractmethod
     def check(self, paths: Iterable[Path]) -> None:
@@ -71,17 +74,16 @@ class Runner(ABC):
         name: str,
         function: Callable[..., Any],
         tasks: Iterator[tuple[int, Task]],
-        slots: int,
+        task_bytes: int,
         in_graph: bool,
         advance: Callable[[int], None],
     ) -> Iterator[tuple[int, Any]]: ...
 
     def slots_for(self, task_bytes: int, purpose: str) -> int:
         """How many tasks of this size fit at once. Raises if not even one does."""
-        for slots in range(self.slots, 0, -1):
-            if self.task_memory(slots) >= task_bytes:
-                return slots
-        needed = -(-self.memory_needed(task_bytes) // 10**7) * 10
+        if task_bytes <= self.task_memory(1):
+            return self._slots_that_fit(task_bytes)
+        needed = -(-(BASE_BYTES + task_bytes) // 10**7) * 10
         raise InputError(
             f"A memory budget of {format_bytes(self.memory)} is too small to {purpose}. "
             f"Give at least --memory {needed}MB."
@@ -101,13 +103,13 @@ class Runner(ABC):
         Tasks are drawn as slots come free, so there may be millions. Leaving the block stops
         whatever is still running.
         """
-        slots = self.slots_for(task_bytes, name)
+        self.slots_for(task_bytes, name)
         numbered = enumerate(tasks)
         first = list(itertools.islice(numbered, 1))
         in_graph = any(source.in_graph for _, task in first for source in task.sources)
         with meter(name.capitalize(), total, self.progress) as advance:
             every = itertools.chain(first, numbered)
-            results = self._execute(name, function, every, slots, in_graph, advance)
+            results = self._execute(name, function, every, task_bytes, in_graph, advance)
             with contextlib.closing(results):  # type: ignore[type-var]
                 yield results
 
@@ -165,8 +167,11 @@ class Threads(Runner):
     def task_memory(self, slots: int) -> int:
         return (self.memory - BASE_BYTES) // slots
 
-    def memory_needed(self, task_bytes: int) -> int:
-        return BASE_BYTES + task_bytes
+    def peak_memory(self, task_bytes: int) -> int:
+        return BASE_BYTES + self._slots_that_fit(task_bytes) * task_bytes
+
+    def _slots_that_fit(self, task_bytes: int) -> int:
+        return min(self.slots, self.task_memory(1) // task_bytes) if task_bytes else self.slots
 
     def check(self, paths: Iterable[Path]) -> None:
         """Threads see what their process sees."""
@@ -176,11 +181,11 @@ class Threads(Runner):
         name: str,
         function: Callable[..., Any],
         tasks: Iterator[tuple[int, Task]],
-        slots: int,
+        task_bytes: int,
         in_graph: bool,
         advance: Callable[[int], None],
     ) -> Iterator[tuple[int, Any]]:
-        stop = threading.Event()
+        slots, stop = self._slots_that_fit(task_bytes), threading.Event()
 
         def call(parts: list[Source], arguments: tuple[Any, ...], left: int) -> Any:
             def listen(voxels: int) -> None:
@@ -232,51 +237,35 @@ def delay(name: str, function: Callable[..., Any], task: Task, *arguments: Any) 
     return dask.delayed(call, pure=False)(*task.parts())
 
 
-_blas: Any = None
+class _BlasLimit:
+    """The limit is the whole process's, so the first task in sets it and the last out lifts it."""
 
+    def __init__(self) -> None:
+        self.lock, self.holders = threading.Lock(), 0
+        self.limit = contextlib.ExitStack()
 
-def single_threaded_blas() -> Any:
-    global _blas
-    if _blas is None:
+    @functools.cached_property
+    def _libraries(self) -> Any:
         from threadpoolctl import ThreadpoolController
 
-        _blas = ThreadpoolController()  # Finding the libraries takes far longer than limiting them.
-    return _blas.limit(limits=1, user_api="blas")
+        return ThreadpoolController()  # Finding the libraries takes far longer than limiting them.
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self.lock:
+            if not self.holders:
+                self.limit.enter_context(self._libraries.select(user_api="blas").limit(limits=1))
+            self.holders += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+                if not self.holders:
+                    self.limit.close()
 
 
-def usable_cores() -> int:
-    """The cores that this process may use, which a batch job or container may have narrowed."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for quota, period in (text.split() for text in _control_group("cpu.max")):
-        if quota != "max":
-            cores = min(cores, -(-int(quota) // int(period)))
-    return cores
-
-
-def usable_memory() -> int:
-    import psutil
-
-    limits = _control_group("memory.max") + _control_group("memory.limit_in_bytes", "memory")
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text != "max")])
-
-
-def _control_group(
-    setting: str,
-    controller: str = "",
-    membership: Path = Path("/proc/self/cgroup"),
-    root: Path = Path("/sys/fs/cgroup"),
-) -> list[str]:
-    """A setting's value in this process's control group and in each group above it."""
-    if not membership.exists():
-        return []
-    values = []
-    for line in membership.read_text().splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controller in controllers.split(","):
-            group = Path(name.lstrip("/"))
-            files = (root / controller / folder / setting for folder in (group, *group.parents))
-            values += [file.read_text().strip() for file in files if file.exists()]
-    return values
+single_threaded_blas = _BlasLimit().held
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from volseg.blocks import regions
-from volseg.blocks.runner import BASE_BYTES, Runner
+from volseg.blocks.runner import Runner
 from volseg.cli.options import Running, Storing
 from volseg.cli.tables import aligned
 from volseg.errors import InputError
@@ -93,12 +93,7 @@ def _plan(task: Saving) -> str:
     )
     size = math.prod(job.shape) * sum(out.layers * out.dtype.itemsize for out in writer.outputs)
     levels = len(writer.factors)
-    at_once = plan.slots if runner.local else 1
-    memory = (
-        BASE_BYTES + at_once * plan.task_bytes
-        if runner.local
-        else runner.memory_needed(plan.task_bytes)
-    )
+    memory = runner.peak_memory(plan.task_bytes)
     scratch = task.recipe.inputs.scratch_bytes(runner)
     folder = task.scratch or existing_folder(writer.destination.home)
     rows = [

@@ -9,6 +9,7 @@ runs the other jobs' own benchmarks, which need VOLSEG_DATA and their peers.
 
 import functools
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -142,6 +143,8 @@ def wall(call):
 
 
 def two_workers():
+    # As docs/clusters.md advises.
+    os.environ.update(MALLOC_TRIM_THRESHOLD_=str(2**26), MALLOC_MMAP_THRESHOLD_=str(2**25))
     return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
 
 
