@@ -121,3 +121,27 @@ def test_a_model_survives_json_and_refuses_what_is_not_one(model):
 def test_a_given_model_does_not_excuse_an_empty_mask(model, form):
     with pytest.raises(volseg.InputError, match="mask is empty"):
         volseg.segment(noisy(), model, mask=form(np.zeros(noisy().shape, bool)))
+
+
+@pytest.mark.filterwarnings("error::volseg.InputWarning")
+@pytest.mark.parametrize("function", [volseg.segment, volseg.log_likelihood])
+def test_a_model_on_another_scale_does_not_pass_in_silence(model, function):
+    with pytest.raises((volseg.InputError, volseg.InputWarning), match="scale"):
+        function(noisy() * 0.001, model)
+
+
+def test_save_spares_the_strokes_that_a_result_was_made_from(tmp_path):
+    truth, image = rock((1, 40, 48), 0.3)
+    volseg.save(truth[0] * (np.arange(48) % 6 == 0), tmp_path / "strokes.zarr")
+    result = volseg.segment(image[0], scribbles=tmp_path / "strokes.zarr")
+    with pytest.raises(volseg.InputError, match="holds the input"):
+        volseg.save(result, tmp_path / "strokes.zarr", overwrite=True)
+
+
+@pytest.mark.parametrize("value", [80, -0.5, np.nan])
+def test_values_that_are_no_fractions_are_not_wrapped_into_bytes(tmp_path, value):
+    confidence = xr.DataArray([[0.5, value]] * 2, dims=("y", "x"), name="confidence")
+    with pytest.raises(volseg.InputError, match="precision float32"):
+        volseg.save(confidence, tmp_path / "a.zarr")
+    volseg.save(confidence, tmp_path / "a.zarr", precision="float32")
+    np.testing.assert_array_equal(volseg.open(tmp_path / "a.zarr"), confidence)

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, cast
 from volseg.blocks.job import Job, Output, copy_job
 from volseg.blocks.runner import Runner
 from volseg.blocks.source import Source
+from volseg.errors import warn
 from volseg.grid import Grid
 from volseg.io.destination import File, Storage, Store, existing_folder
 from volseg.io.folder import Folder, FolderWriter
@@ -69,6 +70,12 @@ class Copy:
     @classmethod
     def of(cls, inputs: Inputs) -> Copy:
         """Images as the channels of one output, which stays a label image if it was one."""
+        for image in inputs.images:
+            if image.stored and image.stored.palette is not None:
+                warn(
+                    f"{image.name} has a palette, and the copy holds its indices, which suits "
+                    "labels. To segment its colours, use the original."
+                )
         volume, stored = inputs.joined(measurements=False), inputs.images[0].stored
         grid, source = volume.grid, volume.source
         channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None

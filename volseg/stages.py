@@ -101,6 +101,21 @@ class Restricted:
 
 
 @dataclass(frozen=True)
+class Reordered:
+    """The layers with their classes in another order."""
+
+    layers: Stage
+    order: tuple[int, ...]
+
+    @property
+    def halo(self) -> Halo:
+        return self.layers.halo
+
+    def __call__(self, blocks: Blocks) -> np.ndarray:
+        return self.layers(blocks)[list(self.order)]
+
+
+@dataclass(frozen=True)
 class Smoothed:
     layers: Stage
     filter: Filter

@@ -32,7 +32,7 @@ def test_a_result_opens_with_its_values_geometry_and_record(cli, name):
     labels, probability = RESULTS[name]
     np.testing.assert_array_equal(volseg.open(labels), LABELS)
     if probability:
-        fractions = volseg.open(probability).values
+        fractions = volseg.open(probability).sel(c=[1, 2, 3])
         np.testing.assert_allclose(fractions, [k == LABELS for k in (1, 2, 3)], atol=0.01)
     for path in name, labels:
         facts = json.loads(cli("info", path, "--json").out)

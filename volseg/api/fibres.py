@@ -9,6 +9,7 @@ import xarray as xr
 
 from volseg.api.results import as_names, lazy_dataset, prepared
 from volseg.diffusion.recipe import NAMES, Fibres
+from volseg.diffusion.response import response_file
 from volseg.diffusion.sphere import BASIS
 from volseg.diffusion.tables import B0_THRESHOLD, Tables
 from volseg.errors import InputError
@@ -108,7 +109,10 @@ def fibres(
     recipe = prepared(dataclasses.replace(recipe, names=names), workers, memory, progress, scratch)
     found = recipe.calibration
     assert found is not None
-    return lazy_dataset(recipe, image, block, affine is not None).assign_attrs(
+    responses = response if isinstance(response, list | tuple) else [response]
+    also_read = [*tables.paths, *filter(None, map(response_file, responses))]
+    result = lazy_dataset(recipe, image, block, affine is not None, also_read=also_read)
+    return result.assign_attrs(
         response=found.response.to_json(), noise=found.noise.sigma * found.level, harmonics=BASIS
     )
 

@@ -111,6 +111,8 @@ def save(
         As for `segment`.
     """
     recipe, own_block = _recipe_of(result)
+    variables = result.data_vars.values() if isinstance(result, xr.Dataset) else [result]
+    origins = map(arrays.origin_of, variables)
     storage = Storage(ome_version, pyramid, precision)
     with open_runner(workers, memory, progress) as runner:
         Saving.to(
@@ -122,6 +124,7 @@ def save(
             suffix=suffix,
             block=block or own_block,
             scratch=folder_or_none(scratch),
+            also_read=[path for origin in origins if origin for path in origin.paths],
         ).run()
 
 
@@ -138,6 +141,10 @@ def _made_by(variables: dict[str, xr.DataArray]) -> tuple[Recipe, Block] | None:
     grid = arrays.as_volume(next(iter(variables.values())), "the result", Selection()).grid
     if not np.allclose(recipe.grid.affine, grid.affine, rtol=1e-9) or recipe.grid.unit != grid.unit:
         return None
+    channels = {output.name: output.channels for output in recipe.outputs}
+    for name, array in variables.items():
+        if channels[name] and arrays.channel_names(array) not in ((), channels[name]):
+            return None
     if set(variables) == {output.name for output in recipe.outputs}:
         return recipe, block
     if hasattr(recipe, "names"):  # It can compute some of its outputs alone.

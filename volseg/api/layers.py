@@ -6,15 +6,20 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from volseg.api.results import as_names, lazy_dataset, recipe_behind
+from volseg.api.results import as_names, checked, lazy_dataset, recipe_behind
+from volseg.blocks.source import Channels
 from volseg.errors import InputError
 from volseg.filters.base import Filter
+from volseg.fitting.settings import Fitting
+from volseg.io import arrays
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection, Spacing
+from volseg.io.volume import Volume
 from volseg.io.writer import Block
 from volseg.layering import Layering
 from volseg.methods import COUPLING, Method
 from volseg.model import Model
+from volseg.segmentation import Segmentation
 
 Kind = Literal["probability", "log"] | None
 
@@ -58,6 +63,7 @@ def log_likelihood(
         raise InputError("Give a model from volseg.fit or volseg.Model.given.")
     inputs = Inputs.open(image, None, Selection(axes, spacing))
     recipe = Layering.of_image(inputs, model, repeated).restricted(mask)
+    _check_model(model, inputs, recipe.masks[0] if recipe.masks else None)
     return lazy_dataset(recipe, image, block, spacing is not None, layers=True).image
 
 
@@ -94,7 +100,7 @@ def smooth(
     slices, axes, spacing, block
         As for `segment`. The class axis is ``c``.
     """
-    recipe = _layering(layers, kind, Selection(axes, spacing)).restricted(mask)
+    recipe = _restricted(_layering(layers, kind, Selection(axes, spacing)), mask)
     guide = None if guide is None else Inputs.open(guide)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
     recipe = recipe.smoothed(filter, guide, clamped)
@@ -109,7 +115,11 @@ def fuse(
     axes: str | None = None,
     block: Block = None,
 ) -> xr.DataArray:
-    """The weighted sum of several sources' log-likelihoods (eq. 17), by default their mean."""
+    """The weighted sum of several sources' log-likelihoods (eq. 17), by default their mean.
+
+    Classes are matched by their coordinates along ``c``. Those of a source that has none, or has
+    numbers where another has text, are matched in order.
+    """
     parts = [_layering(source, kind, Selection(axes)) for source in sources]
     return lazy_dataset(Layering.fused(parts, weights), sources[0], block, layers=True).image
 
@@ -140,9 +150,10 @@ def decide(
     layers, mask, kind, slices, axes
         As for `smooth`.
     outputs, block
-        As for `segment`, whose result this resembles. Layer k, counted from 0, has the label k + 1.
+        As for `segment`, whose result this resembles. Classes that are numbered from 1 up along
+        ``c`` keep their numbers as labels. Otherwise layer k, counted from 0, has the label k + 1.
     """
-    recipe = _layering(layers, kind, Selection(axes)).restricted(mask)
+    recipe = _restricted(_layering(layers, kind, Selection(axes)), mask)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
     method = Method("msl", sweeps=sweeps, coupling=coupling, sharpness=sharpness)
     names = as_names(outputs)
@@ -150,7 +161,27 @@ def decide(
 
 
 def _layering(layers: Any, kind: Kind, selection: Selection) -> Layering:
-    recipe = recipe_behind(layers)
+    """The recipe that made the layers, if they are still on its grid; else one that reads them."""
+    recipe, origin = recipe_behind(layers), arrays.origin_of(layers)
     if isinstance(recipe, Layering) and not recipe.method and selection == Selection():
-        return recipe
+        assert origin and origin.coordinates is not None
+        place = origin.coordinates.drop_vars("c").coords
+        if all(
+            name in layers.coords and layers[name].variable.equals(place[name]) for name in place
+        ):
+            return recipe.named(arrays.channel_names(layers))
     return Layering.of_layers(layers, kind, selection)
+
+
+def _restricted(recipe: Layering, mask: Any) -> Layering:
+    return recipe if mask is None else checked(recipe.restricted(mask), None, None)
+
+
+def _check_model(model: Model, inputs: Inputs, mask: Any) -> None:
+    """Make the checks that `segment` would, on the first observation if there are several."""
+    image = inputs.joined()
+    if image.source.channels > model.channels:
+        first = Volume(Channels([image.source], range(model.channels)), image.grid, image.name)
+        inputs = Inputs((first,))
+    inputs = dataclasses.replace(inputs, mask=mask)
+    checked(Segmentation(inputs, Fitting(model), fitted=model), None, None)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from volseg.blocks.lazy import job_arrays
 from volseg.blocks.runner import open_runner
-from volseg.io import arrays
+from volseg.io import arrays, frames
 from volseg.io.formats import Location, local_path
 from volseg.io.scratch import Scratch
 from volseg.io.writer import Block
@@ -61,12 +61,21 @@ def folder_or_none(location: Location | None) -> Path | None:
 
 
 def lazy_dataset(
-    recipe: Recipe, image: Any, block: Block = None, respaced: bool = False, layers: bool = False
+    recipe: Recipe,
+    image: Any,
+    block: Block = None,
+    respaced: bool = False,
+    layers: bool = False,
+    also_read: Sequence[Path] = (),
 ) -> xr.Dataset:
-    """A recipe's lazy outputs, with the axis order, names and coordinates of the user's array."""
+    """A recipe's lazy outputs, with the axis order, names and coordinates of the user's array.
+
+    `also_read` are files besides the recipe's inputs that `save` must not replace.
+    """
     image = image[0] if isinstance(image, list | tuple) else image
-    grid, data = recipe.grid, job_arrays(recipe.job(), block)
-    order = recipe.inputs.images[0].array_axes or grid.dims
+    image = arrays.only_image(image, "the image") if isinstance(image, xr.Dataset) else image
+    grid, data, first = recipe.grid, job_arrays(recipe.job(), block), recipe.inputs.images[0]
+    order, paths = first.array_axes or grid.dims, (*recipe.inputs.paths, *also_read)
     variables = {}
     vectors = any(output.kind == "vector" for output in recipe.outputs)
     for output in recipe.outputs:
@@ -77,22 +86,36 @@ def lazy_dataset(
                 dims = order.replace("1", "")
         array = arrays.labelled(data[output.name], grid, dims, output.channels or ())
         if isinstance(image, xr.DataArray):
-            pairs = zip(order.replace("c", ""), _without_channels(image, order), strict=True)
-            theirs = {dim: name for dim, name in pairs if dim in grid.dims}
-            array = array.rename({dim: name for dim, name in theirs.items() if dim != name})
-            own = [name for name in theirs.values() if name in image.coords and not respaced]
-            array = array.assign_coords({name: image.coords[name].variable for name in own})
+            array = _named_like(array, image, order, first.folded, respaced)
         if vectors and "c" in array.dims:  # A dataset would align axes of one name.
             array = array.rename(c=f"{output.name}_c")
+        coordinates = array.coords.to_dataset()
         arrays.remember(
-            array, arrays.Origin((recipe, block), array.dims, recipe.inputs.paths, output.name)
+            array, arrays.Origin((recipe, block), array.dims, paths, output.name, coordinates)
         )
         variables[output.name] = array
     return xr.Dataset(variables)
 
 
-def _without_channels(image: xr.DataArray, order: str) -> list[Any]:
-    """The array's dims but for c. Layers have one even when the image that they are of has none."""
-    if "c" in image.dims and (image.ndim != len(order) or "c" in order):
-        return [name for name in image.dims if name != "c"]
-    return [name for dim, name in zip(order, image.dims, strict=True) if dim != "c"]
+def _named_like(
+    array: xr.DataArray, image: xr.DataArray, order: str, folded: frames.Folded, respaced: bool
+) -> xr.DataArray:
+    """A result with the dims and coordinates of an image whose axes were read as `order`."""
+    names, frame_names = list(image.dims), list(dict(folded))
+    if folded:
+        names = ["t", *(name for name in names if name not in frame_names)]
+    # Layers have a c even when the image that they are of has none.
+    if "c" in names and (len(names) != len(order) or "c" in order):
+        names.remove("c")
+    else:
+        names = [name for dim, name in zip(order, names, strict=True) if dim != "c"]
+    pairs = zip(order.replace("c", ""), names, strict=True)
+    theirs = {dim: name for dim, name in pairs if dim in array.dims}
+    array = array.rename({dim: name for dim, name in theirs.items() if dim != name})
+    if folded:
+        array = frames.unfold(array, folded)
+        place = iter(name for name in image.dims if name in array.dims and name != "c")
+        array = array.transpose(*(name if name == "c" else next(place) for name in array.dims))
+    kept = [name for dim, name in theirs.items() if dim == "t" or not respaced] + frame_names
+    own = {name: image.coords[name].variable for name in kept if name in image.coords}
+    return array.assign_coords(own)

@@ -39,6 +39,7 @@ def fitted(
 
 def dataset_of(recipe: Scribbling, image: Any, block: Block, respaced: bool) -> xr.Dataset:
     assert recipe.model is not None
-    result = lazy_dataset(recipe, image, block, respaced)
+    strokes = recipe.scribbles.paths if recipe.scribbles else ()
+    result = lazy_dataset(recipe, image, block, respaced, also_read=strokes)
     result.attrs[KEY] = recipe.model.to_json()
     return result

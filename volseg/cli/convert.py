@@ -5,7 +5,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from volseg.cli import options
-from volseg.errors import warn
 
 
 def convert(
@@ -31,12 +30,6 @@ def convert(
     from volseg.saving import Copy
 
     inputs = Inputs.open(images, None, reading.selection(running.scratch_for(output)))
-    for image in inputs.images:
-        if image.stored and image.stored.palette is not None:
-            warn(
-                f"{image.name} has a palette, and the copy holds its indices, which suits labels. "
-                "To segment its colours, use the original."
-            )
     with running.runner() as runner:
         task = jobs.saving(Copy.of(inputs), output, runner, storing, running)
         jobs.introduce(inputs, running)

@@ -6,6 +6,7 @@ its exact Dask name, which any slicing or arithmetic changes; attributes would s
 
 import dataclasses
 import json
+import math
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,12 +20,14 @@ import zarr
 
 from volseg.blocks.lazy import source_array
 from volseg.blocks.source import InGraph
-from volseg.errors import InputError, warn
+from volseg.errors import AmbiguousAxesError, InputError
 from volseg.grid import AXES, Grid, World, from_engine, to_engine
+from volseg.io import frames
+from volseg.io.dims import axis_letters, named_axis
 from volseg.io.formats import open_uncropped
-from volseg.io.reader import Loaded, Stored, axis_letters, even_step, set_axis
+from volseg.io.reader import Loaded, Stored, even_step, set_axis
 from volseg.io.selection import Selection
-from volseg.io.volume import InFile, Volume, volume_of
+from volseg.io.volume import FEW_PLANES, InFile, Volume, volume_of
 from volseg.io.zarr_array import ZarrArray
 from volseg.io.zarr_output import coordinate_attributes
 
@@ -39,6 +42,7 @@ class Origin:
     dims: tuple[Any, ...]
     paths: tuple[Path, ...]
     output: str = ""
+    coordinates: xr.Dataset | None = None  # which can change while the Dask name stays
 
 
 _origins: dict[str, Origin] = {}
@@ -86,13 +90,23 @@ def as_array(volume: Volume) -> xr.DataArray:
     return array
 
 
+def only_image(dataset: xr.Dataset, name: str) -> xr.DataArray:
+    images = [key for key, value in dataset.data_vars.items() if value.ndim > 1]
+    if len(images) != 1 and "label" not in images:
+        raise InputError(f"Pick one variable of the dataset as {name}: {images}.")
+    return dataset["label" if "label" in images else images[0]]
+
+
 def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Volume:
     """`like` names the axes of a bare array, if it has as many."""
     if isinstance(array, xr.Dataset):
-        images = [key for key, value in array.data_vars.items() if value.ndim > 1]
-        if len(images) != 1 and "label" not in images:
-            raise InputError(f"Pick one variable of the dataset as {name}: {images}.")
-        array = array["label" if "label" in images else images[0]]
+        array = only_image(array, name)
+    if isinstance(array, xr.DataArray):
+        if not (array.variable._in_memory or array.chunks):
+            array = array.chunk("auto")  # xarray's own lazy arrays would load whole.
+        if selection.axes is None and (folded := frames.to_fold(array)):
+            volume = as_volume(frames.fold(array, folded), name, selection)
+            return dataclasses.replace(volume, folded=folded)
     if isinstance(array, zarr.Array):
         reader = ZarrArray(array, name)
         if reader.paths and not like:
@@ -102,14 +116,7 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
         names = getattr(array.metadata, "dimension_names", None)
         stored = Stored(reader, axis_letters(names or "?" * array.ndim), "array")
     else:
-        data = array
-        if isinstance(array, xr.DataArray):
-            # xarray's own lazy arrays would load whole.
-            data = (
-                array.data
-                if array.variable._in_memory or array.chunks
-                else array.chunk("auto").data
-            )
+        data = array.data if isinstance(array, xr.DataArray) else array
         if isinstance(data, np.ma.MaskedArray):
             data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
         elif not isinstance(data, np.ndarray | da.Array):
@@ -144,23 +151,44 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
 
 def _bare_axes(stored: Stored, name: str) -> str:
     shape = stored.reader.shape
-    if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) >= _MIN_PICTURE_EDGE:
-        if stored.reader.dtype == np.uint8:
-            stored.channel_names = ("red", "green", "blue", "alpha")[: shape[2]]
-            return "yxc"
-        warn(f"Took {name}, of shape {shape}, for a volume. For a colour picture, pass axes='yxc'.")
-    return "tczyx"[-len(shape) :] if 1 < len(shape) <= 5 else stored.axes
+    colours = len(shape) > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) >= _MIN_PICTURE_EDGE
+    if len(shape) == 3 and colours and stored.reader.dtype == np.uint8:
+        stored.channel_names = ("red", "green", "blue", "alpha")[: shape[2]]
+        return "yxc"
+    usual = "tczyx"[-len(shape) :]
+    if len(shape) == 3 and colours:
+        other = "'yxc' for a colour picture"
+    elif len(shape) == 4 and colours:
+        other = "'tyxc' for a batch of colour pictures, 'zyxc' for a colour volume"
+    elif len(shape) == 4 and shape[1] <= FEW_PLANES < min(shape[2:]) and shape[:2] != (1, 1):
+        other = "'tcyx' for a batch of images, 'zcyx' for slices with channels"
+    else:
+        return usual if 1 < len(shape) <= 5 else stored.axes
+    raise AmbiguousAxesError(
+        f"Cannot tell the axes of {name}, of shape {shape}. Pass axes={other}, or {usual!r}; or "
+        "give an xarray.DataArray with those dims."
+    )
+
+
+def channel_names(array: xr.DataArray) -> tuple[Any, ...]:
+    """The coordinates along the array's channels, as values that JSON can hold."""
+    for key, coordinate in array.coords.items():
+        if named_axis(key) == "c" and coordinate.dims in ((), (key,)):
+            return tuple(map(_as_json, coordinate.values.reshape(-1).tolist()))
+    return ()
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, int | float) and math.isfinite(value) else str(value)
 
 
 def _describe(stored: Stored, array: xr.DataArray, name: str) -> None:
-    stored.axes = axis_letters(array.dims)
+    stored.axes, stored.channel_names = axis_letters(array.dims), channel_names(array)
     for key, coordinate in array.coords.items():
-        dim, values = axis_letters([key]), coordinate.values
-        if coordinate.dims not in ((), (key,)) or dim == "?":
-            continue
-        if dim == "c":
-            stored.channel_names = tuple(values.reshape(-1).tolist())
-        elif values.dtype.kind in "iuf":
+        dim, values = named_axis(key), coordinate.values
+        if coordinate.dims in ((), (key,)) and dim in AXES and values.dtype.kind in "iuf":
             set_axis(stored, dim, *even_step(values.reshape(-1), coordinate.attrs, dim, name))
     if isinstance(world := array.attrs.get("world"), str):
         stored.world = World.from_dict(json.loads(world))

@@ -13,11 +13,11 @@ import numpy as np
 from volseg.blocks.regions import Region
 from volseg.errors import InputError
 from volseg.io import bigdataviewer
+from volseg.io.dims import axis_letters
 from volseg.io.reader import (
     RAW_COST,
     Reader,
     Stored,
-    axis_letters,
     choose,
     optional_module,
     truncated,

@@ -181,6 +181,10 @@ def open_companion(
     mask: Any, image: Volume, selection: Selection, like: str, name: str = "the mask"
 ) -> Volume:
     """A mask's unnamed axes are read as the image's are."""
+    if image.folded:
+        from volseg.io.frames import with_frames
+
+        mask = with_frames(mask, image.folded, like.replace("t", "").replace("1", ""))
     volume = to_volume(mask, name, Selection(scratch=selection.scratch), like)
     stored, theirs = volume.stored, image.stored
     if selection.axes and stored and theirs and isinstance(mask, str | os.PathLike):

@@ -101,6 +101,7 @@ def placement_on(
     frames: bool = True,
 ) -> Placement:
     """Without `frames`, the time axes need not match."""
+    _check_frames(companion, image)
     grid = image.grid
     first, second = uncropped or grid, grid
     own = companion.grid.shape
@@ -114,7 +115,17 @@ def placement_on(
         return _placement(companion, grid, image.name, second, remedy, frames)
 
 
+def _check_frames(companion: Volume, image: Volume) -> None:
+    labelled = companion.array_axes and companion.grid.shape[0] > 1
+    if labelled and (companion.folded or image.folded) and companion.folded != image.folded:
+        raise InputError(
+            f"The separate images of {companion.name} and {image.name} lie along different "
+            "dimensions. Give both the same ones in the same order, as broadcast_like does."
+        )
+
+
 def check_same_grid(other: Volume, image: Volume) -> None:
+    _check_frames(other, image)
     if other.grid.shape != image.grid.shape:
         raise mismatch(other, image.name, image.grid, "Channels must have the same shape.")
     _placement(other, image.grid, image.name, image.grid)

@@ -15,6 +15,7 @@ from volseg.blocks.job import Output
 from volseg.errors import InputError, warn
 from volseg.grid import Grid, World, as_matrix
 from volseg.io.reader import Gzipped, Raw, Stored
+from volseg.io.record import stored_names
 from volseg.units import unit_name, unit_ratio
 
 _UNITS = {"meter": "meter", "millimeter": "mm", "micrometer": "micron"}
@@ -86,6 +87,7 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
             warn(f"The sform and qform of {name} disagree. Using the sform, and keeping both.")
         stored.record, stored.labels = _record(header), header.get_intent()[0] == "label"
         if stored.record:
+            stored.channel_names = stored_names(stored.record) or names
             stored.assumed_spacing = stored.record["grid"].get("assumed_spacing", "")
     to_index = np.diag([1 / stored.step[dim] for dim in "xyz"] + [1])
     stored.world = World(as_matrix(forms[0] @ to_index), as_matrix(forms[1] @ to_index), *codes)

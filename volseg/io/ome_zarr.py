@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from volseg.errors import InputError
-from volseg.io.reader import Stored, axis_letters, set_axis
+from volseg.io.dims import axis_letters
+from volseg.io.reader import Stored, set_axis
 
 _AXIS_TYPES = {"time": "t", "channel": "c"}
 _AXIS_ALIGNED = {"identity", "scale", "translation"}

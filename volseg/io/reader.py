@@ -229,20 +229,6 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-_AXIS_NAMES = {
-    **{dim: dim for dim in "tczyx"},
-    **dict.fromkeys(("time", "frame", "timepoint"), "t"),
-    **dict.fromkeys(("channel", "channels", "band", "rgb", "color", "colour", "class"), "c"),
-    **dict.fromkeys(("depth", "slice", "plane"), "z"),
-    **dict.fromkeys(("row", "height"), "y"),
-    **dict.fromkeys(("col", "column", "width"), "x"),
-}
-
-
-def axis_letters(names: Any) -> str:
-    return "".join(_AXIS_NAMES.get(str(name).lower(), "?") for name in names)
-
-
 def even_step(
     values: np.ndarray, attributes: Mapping[str, Any], dim: str, name: str
 ) -> tuple[float, float, object, bool]:

@@ -1,6 +1,7 @@
 """The record that volseg stores with every output: how it was made, and its exact geometry."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from volseg.errors import InputError
@@ -19,6 +20,17 @@ def check_version(record: dict[str, Any], name: str) -> None:
         )
 
 
+def given_names(coordinates: Sequence[Any]) -> tuple[Any, ...]:
+    """The names of channels, unless they only count them from 0."""
+    return () if list(coordinates) == list(range(len(coordinates))) else tuple(coordinates)
+
+
+def stored_names(record: dict[str, Any]) -> tuple[Any, ...]:
+    """The names of the channels or classes in a single file."""
+    classes = record["classes"] if record["output"] == "probability" else ()
+    return given_names(record["grid"]["channel_names"] or classes)
+
+
 def restore_grid(stored: Stored, record: dict[str, Any]) -> None:
     """Add what the format itself cannot hold, unless another program has changed the image."""
     stored.record, grid = record, record["grid"]
@@ -34,6 +46,6 @@ def restore_grid(stored: Stored, record: dict[str, Any]) -> None:
         stored.step, stored.origin = steps, dict(zip(AXES, grid["origin"], strict=True))
         stored.unit, stored.time_unit = grid["unit"], grid["time_unit"]
         stored.world = grid["world"] and World.from_dict(grid["world"])
-        stored.channel_names = tuple(grid["channel_names"]) or stored.channel_names
+        stored.channel_names = stored_names(record) or stored.channel_names
         stored.assumed, stored.notes = "", ()
         stored.assumed_spacing = grid.get("assumed_spacing", "")

@@ -160,7 +160,13 @@ class ShardSink:
         if values.dtype.kind == "f" and target.dtype == np.uint8:
             for layer, fractions in zip(target, values, strict=True):
                 for plane, part in zip(layer, fractions, strict=True):
-                    plane[...] = part * np.float32(255) + np.float32(0.5)
+                    steps = part * np.float32(255) + np.float32(0.5)
+                    if not (steps.min() >= 0 and steps.max() < 256):
+                        raise InputError(
+                            f"The {name} has values that are NaN or outside 0 to 1, which steps of "
+                            "1/255 cannot hold. Save it with --precision float32."
+                        )
+                    plane[...] = steps
         else:
             target[...] = values
 

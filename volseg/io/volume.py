@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from volseg.units import format_shape
 
 MAX_AXIS_LENGTH = 2**24
 MAX_VOXELS = 2**48
+FEW_PLANES = 4  # an unnamed axis that is no longer than this holds channels more often than slices
+_PICTURE_BANDS = re.compile(r"red|green|blue|grey|alpha|extra \d+")
 
 
 class InFile(Source):
@@ -127,17 +130,23 @@ class Volume:
     stored: Stored | None = None
     notes: tuple[str, ...] = ()  # what was assumed
     array_axes: str = ""  # the order of the caller's array, which a result keeps
+    folded: tuple[tuple[Any, int], ...] = ()  # its dimensions that were folded into t, with lengths
 
     def measurements(self) -> Volume:
         """The channels that measure something: no alpha, and colours in place of their indices."""
         source, names = self.source, self.grid.channel_names
         if self.stored and self.stored.palette is not None and source.channels == 1:
             source, names = Coloured(source, self.stored.palette), ()
-        elif "alpha" in names and len(names) > 1:
+        elif "alpha" in names and len(names) > 1 and _is_picture(names):
             kept = [index for index, name in enumerate(names) if name != "alpha"]
             source, names = Channels([source], kept), tuple(names[index] for index in kept)
         grid = dataclasses.replace(self.grid, channel_names=names)
         return dataclasses.replace(self, source=source, grid=grid, stored=None)
+
+
+def _is_picture(channel_names: Sequence[Any]) -> bool:
+    """Elsewhere, alpha is a name like any other: of a cell type, say."""
+    return all(_PICTURE_BANDS.fullmatch(str(name)) for name in channel_names)
 
 
 def name_axes(found: str, shape: Shape, given: str | None, name: str) -> tuple[str, str]:
@@ -156,6 +165,7 @@ def name_axes(found: str, shape: Shape, given: str | None, name: str) -> tuple[s
             )
         guessed = ""
     else:
+        found = _with_one_t(found, shape, name)
         free = [dim for dim in "xyzct" if dim not in found]
         letters_found, guessed = list(found), ""
         for axis in reversed(range(len(shape))):
@@ -177,6 +187,19 @@ def name_axes(found: str, shape: Shape, given: str | None, name: str) -> tuple[s
             "axes z, y and x. If it has them, name them with --axes."
         )
     return axes, guessed
+
+
+def _with_one_t(found: str, shape: Shape, name: str) -> str:
+    """Of several axes of separate images, those of length 1 are spare."""
+    if found.count("t") > 1:
+        pairs = zip(found, shape, strict=True)
+        found = "".join("1" if (dim, length) == ("t", 1) else dim for dim, length in pairs)
+    if found.count("t") > 1:
+        raise InputError(
+            f"{name} has several axes of separate images, such as position and time. Open it with "
+            "xarray and pass that array, or name its axes with --axes."
+        )
+    return found
 
 
 def check_values(dtype: np.dtype[Any], shape: Shape, name: str) -> None:

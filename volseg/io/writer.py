@@ -229,7 +229,7 @@ class Writer:
         for target, path in zip(self._targets(0), self.files.values(), strict=True):
             module, output = _format_of(path), target.output
             order = module.layout(self.grid, output)
-            names = list(output.channels or ()) if output.kind == "image" else []
+            names = [] if output.kind == "vector" else list(output.channels or ())
             own = {
                 **record,
                 "output": output.name,

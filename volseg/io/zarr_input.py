@@ -13,9 +13,10 @@ import zarr
 from volseg.errors import InputError
 from volseg.grid import World
 from volseg.io import ome_zarr
+from volseg.io.dims import axis_letters, is_unknown
 from volseg.io.formats import unfinished
-from volseg.io.reader import Loaded, Reader, Stored, axis_letters, choose, even_step, set_axis
-from volseg.io.record import check_version
+from volseg.io.reader import Loaded, Reader, Stored, choose, even_step, set_axis
+from volseg.io.record import check_version, given_names
 from volseg.io.values import with_cf
 from volseg.io.zarr_array import ANY_CHUNK_GRID, ZarrArray
 
@@ -99,11 +100,16 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
             return _variable(node, group if "/" not in dataset.strip("/") else None, name)
         level = level or paths.index(dataset.strip("/"))
     if "multiscales" in ome:
+        axes = [axis["name"] for axis in ome["multiscales"][0]["axes"]] if record else []
+        along_c = group.get("c") if "c" in axes else None
+        channels = () if along_c is None else given_names(along_c[:].tolist())
         stored = _multiscale(group, ome, name, level)
         if record:
             stored.record, world = record, record["grid"]["world"]
             stored.world = world and World.from_dict(world)
-            stored.channel_names = stored.channel_names or tuple(record["grid"]["channel_names"])
+            stored.channel_names = (
+                stored.channel_names or channels or tuple(record["grid"]["channel_names"])
+            )
             for dim, step, origin in zip(
                 "zyx", record["grid"]["step"][1:], record["grid"]["origin"][1:], strict=True
             ):
@@ -171,11 +177,15 @@ def _variable(array: Any, group: Any, name: str) -> Stored:
                 values = _decoded(Loaded(values), axis).read((slice(0, len(values)),))
             coordinates[dim] = values, dict(axis.attrs)
     stored = Stored(_decoded(ZarrArray(array, name), array), letters, "Zarr")
+    if any(is_unknown(key) for dim, key in zip(letters, names or (), strict=False) if dim == "t"):
+        stored.assumed = "t"
     if "world" in attributes and isinstance(attributes["world"], str):
         stored.world = World.from_dict(json.loads(attributes["world"]))
     for dim, (values, about) in coordinates.items():
         if dim == "c":
-            stored.channel_names = tuple(values.tolist()) if values.dtype.kind in "OUT" else ()
+            stored.channel_names = (
+                given_names(values.tolist()) if values.dtype.kind in "OUTiu" else ()
+            )
         elif dim != "?" and values.dtype.kind in "iuf":
             set_axis(stored, dim, *even_step(values, about, dim, name))
     return stored

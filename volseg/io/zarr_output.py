@@ -88,7 +88,7 @@ def create_level(
         if dim != "c":
             values, about = grid.coordinates(dim), coordinate_attributes(grid, dim)
         elif values.dtype.kind not in "iuf":
-            continue
+            values = values.astype(np.dtypes.StringDType())
         options: dict[str, Any] = {"dimension_names": [dim], "attributes": about}
         if zarr_format == 2:
             options = {"fill_value": None, "attributes": {**about, "_ARRAY_DIMENSIONS": [dim]}}
