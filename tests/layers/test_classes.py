@@ -49,7 +49,9 @@ def test_a_spacing_given_late_is_used():
     np.testing.assert_allclose(volseg.smooth(spaced, "gaussian:2mm"), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("names", "labels"), zip(NAMES, [[1, 2, 3], *NAMES[1:]], strict=True))
+@pytest.mark.parametrize(
+    ("names", "labels"), list(zip(NAMES, [[1, 2, 3], *NAMES[1:]], strict=True))
+)
 @pytest.mark.parametrize("name", ["a.zarr", "a.nii.gz", "a.tif"])
 def test_a_decision_keeps_numbers_as_labels_and_names_its_probabilities(
     tmp_path, names, labels, name
