@@ -188,3 +188,11 @@ def test_another_series_of_one_file_is_another_input(cli, compression):
     cli(*command, 0)
     assert "already finished" in cli(*command, 0).out
     assert "input differed" in cli(*command, 1, status=2).err
+
+
+def test_a_pixel_too_small_for_the_resolution_tag_is_written(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noisy())
+    volseg.save(volseg.open(tmp_path / "a.tif", spacing="2e-10m"), tmp_path / "b.tif")
+    assert volseg.open(tmp_path / "b.tif").x.attrs == {"step": 2e-10, "units": "meter"}
+    with tifffile.TiffFile(tmp_path / "b.tif") as file:
+        assert 'PhysicalSizeX="2e-10"' in file.ome_metadata

@@ -141,15 +141,18 @@ def write(
     rows = min(max(_STRIP_BYTES // (math.prod(row) * dtype.itemsize), 1), height)
     big = math.prod(shape) * dtype.itemsize > _MAX_CLASSIC_BYTES
     upright = axes.rstrip("S").endswith("YX")
+    spacing = {dim: abs(step) for dim, step in zip(AXES, grid.step, strict=True)}
+    # A resolution is a ratio of 32-bit integers, which atoms in metres overflow. OME has floats.
+    rational = all(2**-31 < spacing[dim] < 2**31 for dim in "yx")
     imagej = (
         not big
+        and rational
         and ".ome." not in path.name.lower()
         and dtype.name in ("uint8", "uint16", "float32")
         and upright
         and axes == "".join(axis for axis in "TZCYXS" if axis in axes)
     )
     ome = upright and not imagej and dtype.name not in ("int64", "uint64")
-    spacing = {dim: abs(step) for dim, step in zip(AXES, grid.step, strict=True)}
     metadata = {"axes": axes, **(_ome_fields if ome else _imagej_fields)(grid, spacing, output)}
     with tifffile.TiffWriter(path, bigtiff=big, imagej=imagej, ome=ome) as file:
         file.write(
@@ -159,7 +162,7 @@ def write(
             photometric="rgb" if colour else "minisblack",
             compression="zlib",
             rowsperstrip=rows,
-            resolution=(1 / spacing["x"], 1 / spacing["y"]),
+            resolution=(1 / spacing["x"], 1 / spacing["y"]) if rational else None,
             resolutionunit="none",
             metadata=metadata,
             software="volseg",
