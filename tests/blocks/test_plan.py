@@ -1,3 +1,4 @@
+import gc
 import math
 import re
 import tracemalloc
@@ -11,6 +12,7 @@ from zarr.storage import LocalStore
 
 import volseg
 from volseg.blocks import runner
+from volseg.io.inputs import Inputs
 
 
 @pytest.fixture
@@ -114,3 +116,16 @@ def test_overlapping_tasks_keep_the_blas_limit_and_the_last_one_lifts_it():
             first.__exit__(None, None, None)
             assert 1 in threads()
         assert threads() == {3}
+
+
+def test_a_block_that_was_read_is_freed_without_the_garbage_collector(long_job):
+    source = Inputs.open(long_job.path).images[0].source
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(10):
+            size = source.read(tuple(slice(0, length) for length in source.chunks)).nbytes
+        assert tracemalloc.get_traced_memory()[0] < 2 * size
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -63,11 +63,12 @@ class ZarrArray(Reader):
 
     async def _get(self, region: Region) -> Any:
         """When one chunk fails, Zarr leaves the tasks for the others running on its shared loop."""
-        _owner.set(this := asyncio.current_task())
+        _owner.set(this := object())  # The task itself would make a cycle that holds its result.
         try:
             return await self.array.async_array.getitem(region)
         except Exception:
-            left = [t for t in asyncio.all_tasks() - {this} if t.get_context().get(_owner) is this]
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            left = [task for task in others if task.get_context().get(_owner) is this]
             for task in left:
                 task.cancel()
             await asyncio.gather(*left, return_exceptions=True)
