@@ -10,7 +10,7 @@ import numpy as np
 from volseg.blocks.job import BlockFunction, Job, Output, check_names
 from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
-from volseg.blocks.sample import any_inside, probe
+from volseg.blocks.sample import any_inside, fingerprint, probe
 from volseg.class_axis import sums_are_constant, with_class_axis
 from volseg.errors import InputError
 from volseg.filters.base import Filter, Voxel
@@ -52,6 +52,8 @@ class Layering:
                 f"The model is for {model.channels} channel(s), but {inputs.name} has {channels}. "
                 "If they are repeated observations, pass repeated=True."
             )
+        if model.fingerprint and model.fingerprint != fingerprint(inputs.joined().source):
+            model = model.without_place()
         inputs = dataclasses.replace(inputs, field=model.field)
         noise = model.noise * (channels // model.channels)
         numbers = tuple(range(1, model.classes + 1))

@@ -3,16 +3,18 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from volseg.errors import InputError
+from volseg.filters.brightness import OwnBrightness
 from volseg.filters.sweeps import NO_TAPS, Sweeps, Taps
 from volseg.methods import Method
 from volseg.models.field import Field
 from volseg.models.gaussian import Mixture
 from volseg.models.histogram import Histogram
+from volseg.models.padding import Padding
 from volseg.models.stored import StoredModel
 
 MAX_CLASSES, MAX_CHANNELS = 255, 256
@@ -40,9 +42,21 @@ class Model(StoredModel):
         Of freedom, if the classes are Student's t.
     histogram : Histogram or None
         If the classes are histograms.
-    padding : tuple of float
-        The value of a flat region that is no part of the scan. Its voxels take the nearest class,
-        and are no one's neighbours.
+    fills : tuple of Padding
+        Flat values that are no part of the scan. Their voxels are no one's neighbours.
+    bar : tuple of int
+        The first row of an information bar and the one after its last, if there is one.
+    fingerprint : str or None
+        Of the fitted image, if a bar or a field was found in it unasked. In any other image they
+        are looked for again.
+    brightness : OwnBrightness or None
+        If each object has its own brightness.
+    thresholds : tuple of float
+        Between the classes, if the user fixed them.
+    preset : str or None
+        The name of the fixed settings that were used in place of tuning.
+    doubts : tuple of str, or None
+        Why the verdict is doubtful. None if the model was not judged on an image.
     evidence : tuple of float
         If the count of classes was chosen: for 2, 3 and more classes, the depth from 0 to 1 of the
         shallowest valley between two of them.
@@ -56,12 +70,22 @@ class Model(StoredModel):
     field: Field | None = None
     degrees: float | None = None
     histogram: Histogram | None = None
-    padding: tuple[float, ...] = ()
+    fills: tuple[Padding, ...] = ()
     evidence: tuple[float, ...] = ()
+    bar: tuple[int, ...] = ()
+    fingerprint: str | None = None
+    brightness: OwnBrightness | None = None
+    thresholds: tuple[float, ...] = ()
+    preset: str | None = None
+    doubts: tuple[str, ...] | None = None
+    version: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
-        for name in ("blur", "correlation", "padding", "evidence"):
+        for name in ("blur", "correlation", "thresholds", "evidence"):
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
+        object.__setattr__(self, "bar", tuple(map(int, self.bar)))
+        if self.doubts is not None:
+            object.__setattr__(self, "doubts", tuple(map(str, self.doubts)))
 
     @classmethod
     def given(
@@ -113,6 +137,25 @@ class Model(StoredModel):
         return tuple(np.sqrt(self.mixture.pooled.diagonal()).tolist())
 
     @property
+    def padding(self) -> tuple[float, ...]:
+        """The value of the commonest padding, if there is any."""
+        return self.fills[0].value if self.fills else ()
+
+    @property
+    def verdict(self) -> str | None:
+        """``"good"``, or ``"doubtful"`` for the reasons in `doubts`."""
+        return None if self.doubts is None else "doubtful" if self.doubts else "good"
+
+    @property
+    def offsets(self) -> tuple[float, ...]:
+        """What each class's log-likelihood gains, so that classes meet at the thresholds."""
+        if not self.thresholds:
+            return ()
+        means = self.means[:, 0]
+        shifts = ((means[1:] + means[:-1]) / 2 - self.thresholds) * np.diff(means)
+        return tuple(np.cumsum([0, *shifts / self.noise[0] ** 2]).tolist())
+
+    @property
     def family(self) -> str:
         return "histogram" if self.histogram else "student" if self.degrees else "gaussian"
 
@@ -120,15 +163,55 @@ class Model(StoredModel):
         """Each class's log-likelihood (K, n) of finite values (C, n), up to a constant."""
         if self.histogram:
             return self._table.take(self.histogram.cells(values), 1)
-        return self.mixture.log_density(values, self.degrees)
+        logs = self.mixture.log_density(values, self.degrees)
+        return logs + np.array(self.offsets, np.float32)[:, None] if self.thresholds else logs
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
         assert self.histogram is not None
         return self.histogram.table()
 
+    def nearest_class(self, value: tuple[float, ...]) -> int:
+        """Counted from 0."""
+        return int(self.mixture.log_joint(np.array(value)[:, None], None)[1].argmin())
+
+    def take(self, order: np.ndarray) -> Model:
+        """The same model with its classes in another order."""
+        histogram, sweeps = self.histogram, self.sweeps
+        if sweeps and sweeps.shifts:
+            sweeps = dataclasses.replace(sweeps, shifts=tuple(np.take(sweeps.shifts, order)))
+        histogram = histogram and dataclasses.replace(histogram, counts=histogram.counts[order])
+        return dataclasses.replace(
+            self, mixture=self.mixture.take(order), sweeps=sweeps, histogram=histogram
+        )
+
+    def without_place(self) -> Model:
+        """Without the field or bar that was found unasked in the fitted image."""
+        return (
+            dataclasses.replace(self, field=None, bar=(), fingerprint=None)
+            if self.fingerprint
+            else self
+        )
+
+    def rescaled(self, gain: np.ndarray, offset: np.ndarray) -> Model:
+        """The classes of an image whose channels are ``gain × value + offset``."""
+        histogram, own = self.histogram, self.brightness
+        return dataclasses.replace(
+            self,
+            mixture=self.mixture.mapped(np.diag(gain), offset),
+            histogram=histogram
+            and dataclasses.replace(histogram, limits=histogram.limits * gain + offset),
+            brightness=own
+            and dataclasses.replace(
+                own,
+                background=tuple(own.background * gain + offset),
+                dim=tuple(own.dim * gain + offset),
+            ),
+            thresholds=tuple(self.thresholds * gain[:1] + offset[:1]),
+        )
+
     def check(self) -> None:
-        for part in (self.mixture, self.sweeps, self.field, self.histogram):
+        for part in (self.mixture, self.sweeps, self.field, self.histogram, self.brightness):
             if part:
                 part.check()
         if not 2 <= self.classes <= MAX_CLASSES:
@@ -137,8 +220,18 @@ class Model(StoredModel):
             raise ValueError("its degrees of freedom are not above 0")
         if not np.isfinite([self.blur, self.correlation]).all() or len(self.blur) != 3:
             raise ValueError("its blur or correlation is not three numbers")
-        if len(self.padding) not in (0, self.channels) or not np.isfinite(self.padding).all():
-            raise ValueError("its padding is not one number a channel")
+        values = [padding.value for padding in self.fills]
+        values += [self.brightness.background, self.brightness.dim] if self.brightness else []
+        if any(len(value) != self.channels or not np.isfinite(value).all() for value in values):
+            raise ValueError("its padding or background is not one number a channel")
+        if self.sweeps and len(self.sweeps.shifts) not in (0, self.classes):
+            raise ValueError("its sweeps are for another count of classes")
+        if (
+            len(self.bar) not in (0, 2)
+            or len(self.thresholds) not in (0, self.classes - 1)
+            or not np.isfinite(self.thresholds).all()
+        ):
+            raise ValueError("its bar or thresholds are not whole")
         sizes = self.histogram and (len(self.histogram.counts), self.histogram.counts.ndim - 1)
         if (sizes and sizes != self.means.shape) or (
             self.field and len(self.field.weights) != self.channels
@@ -155,7 +248,13 @@ class Model(StoredModel):
             "field": self.field and dataclasses.asdict(self.field),
             "degrees": self.degrees,
             "histogram": self.histogram and self.histogram.to_dict(),
-            "padding": self.padding or None,
+            "fills": [dataclasses.asdict(padding) for padding in self.fills] or None,
+            "bar": self.bar or None,
+            "fingerprint": self.fingerprint,
+            "brightness": self.brightness and dataclasses.asdict(self.brightness),
+            "thresholds": self.thresholds or None,
+            "preset": self.preset,
+            "doubts": self.doubts,
             "evidence": self.evidence or None,
         }
         if not self.method.storable:  # A user's own filter is code, which JSON cannot hold.
@@ -166,6 +265,9 @@ class Model(StoredModel):
     def _from_fields(cls, fields: dict[str, Any]) -> Model:
         given = {key: value for key, value in fields.items() if value is not None}
         parts = {key: _PARTS[key](**given[key]) for key in given if key in _PARTS}
+        parts["fills"] = tuple(Padding(**padding) for padding in given.get("fills", ()))
+        if "padding" in given:  # In format 1 it took the nearest class.
+            parts["fills"] = (Padding(given.pop("padding"), labelled=True, corrected=True),)
         model = cls(
             parts.pop("mixture"), **{k: v for k, v in (given | parts).items() if k != "mixture"}
         )
@@ -179,4 +281,5 @@ _PARTS: dict[str, Any] = {
     "sweeps": Sweeps,
     "field": Field,
     "histogram": Histogram,
+    "brightness": OwnBrightness,
 }

@@ -1,22 +1,20 @@
 """Segmentation as a recipe: inputs and what to fit, from which a model and jobs are made."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from volseg.blocks.job import BlockFunction, Job, Output, check_names
-from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
-from volseg.blocks.sample import any_inside, probe
-from volseg.errors import InputError, warn
+from volseg.errors import InputError
 from volseg.filters.base import Voxel
 from volseg.filters.sweeps import RING_BYTES, Posterior, Sweeps, ring_bytes
 from volseg.fitting.fit import fit_model
-from volseg.fitting.rounds import FIRST_COUNT
-from volseg.fitting.sampling import SAMPLE_BYTES, empty_mask
+from volseg.fitting.held import FIRST_COUNT
+from volseg.fitting.reuse import suited
+from volseg.fitting.sampling import SAMPLE_BYTES
 from volseg.fitting.settings import Fitting
 from volseg.grid import Grid
 from volseg.io.inputs import Inputs, digest
@@ -24,10 +22,9 @@ from volseg.io.selection import Selection
 from volseg.io.volume import typed_axes
 from volseg.methods import reach_of
 from volseg.model import Model
-from volseg.stages import Layered
+from volseg.stages import Evened, Layered, Padded
 
 OUTPUTS = ("label", "probability", "confidence")
-FAR = 8  # widths of the noise
 LAYER_COPIES = 8  # of a block's layers, that a filter and its method hold at once
 
 
@@ -78,6 +75,18 @@ class Segmentation:
                 f"The model is for {given.channels} channel(s), but {self.inputs.name} has "
                 f"{channels}. Pick the matching ones with --channels, or fit a new model."
             )
+        wanted = (
+            len(self.fitting.means[0])
+            if self.fitting.means
+            else 1
+            if self.fitting.thresholds
+            else channels
+        )
+        if wanted != channels:
+            raise InputError(
+                f"The classes were given for {wanted} channel(s), but {self.inputs.name} has "
+                f"{channels}. Pick some with --channels, or give --means such as '9,20;80,45'."
+            )
         if self._priors and self._priors != self.classes:
             raise InputError(
                 f"There are {self._priors} prior maps for {self.classes} classes. Give one a class."
@@ -106,7 +115,7 @@ class Segmentation:
         chosen = self.model or self.fitting.classes
         if chosen == "auto":
             return max(self._priors, 2)
-        return chosen.classes if isinstance(chosen, Model) else int(chosen)
+        return chosen.classes if isinstance(chosen, Model) else self.fitting.count or 2
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -130,19 +139,20 @@ class Segmentation:
 
     def prepared(self, inputs: Inputs, runner: Runner) -> Segmentation:
         """The recipe on staged inputs, with its model fitted."""
-        model = self.model
-        if model is None:
-            model = fit_model(inputs, self.fitting, self.voxel, runner)
-        elif inputs.mask is not None and not any_inside(inputs.sources()[-1], runner):
-            raise empty_mask(inputs)
-        if self.fitting.given:
-            _check_scale(model, inputs)
+        model, fitting = self.fitted, self.fitting
+        if model is None and fitting.given:
+            given = suited(fitting.given, inputs, fitting, self.voxel, runner)
+            fitting = dataclasses.replace(fitting, classes=given, adapt=False)
+        model = model or fitting.ready or fit_model(inputs, fitting, self.voxel, runner)
         return dataclasses.replace(self, inputs=inputs, fitted=model)
 
     def job(self) -> Job:
         """Before the model is fitted, the job serves only to plan with."""
         model, voxel, count = self.model, self.voxel, self.classes
-        sources = self.inputs.with_priors(model.field if model else None)
+        placed = model if self.fitted else model and model.without_place()
+        sources = self.inputs.with_priors(
+            *(placed.field, placed.fills, placed.bar) if placed else [None]
+        )
         names, priors = tuple(output.name for output in self.outputs), bool(self._priors)
         method = model.method if model else self.fitting.wanted.with_default_filter(voxel)
         function: BlockFunction = _unfitted
@@ -151,14 +161,25 @@ class Segmentation:
             sweeps = (model and model.sweeps) or Sweeps(usual, window=reach_of(voxel))
             sweeps = sweeps.along(np.ceil(reach_of(voxel)).tolist())
             halo, passes = sweeps.halo, sweeps.count
-            function = Posterior(model.mixture, sweeps, names, priors) if model else function
+            function = (
+                Posterior(model.mixture, sweeps, names, priors, model.offsets)
+                if model
+                else function
+            )
             per_voxel = 1 + 4 * count * ("confidence" in names and "probability" not in names)
         else:
             halo, passes = method.halo(voxel), method.sweeps
             function = Layered(model, voxel, names, priors) if model else function
             per_voxel = 4 * (LAYER_COPIES * count + 3 * sources[0].channels + 12)
-        if model and model.padding:
-            function, per_voxel = _Padded(function, model), per_voxel + 3
+        if model and model.brightness and method.name == "auto":
+            function, halo = (
+                Evened(function, model.brightness),
+                np.add(halo, model.brightness.halo).tolist(),
+            )
+            per_voxel += 8 * sources[0].channels + 20
+        if model and model.fills:
+            function, per_voxel = Padded(function, model), per_voxel + 4
+            halo = np.add(halo, np.max([padding.halo for padding in model.fills], 0)).tolist()
         return Job(
             "segment",
             sources,
@@ -171,37 +192,6 @@ class Segmentation:
             * max(RING_BYTES, ring_bytes(count, sources[0].channels, passes) * 64 * 128),
             workspace_per_voxel=per_voxel,
         )
-
-
-@dataclass(frozen=True)
-class _Padded:
-    """A block function to which padding is outside, so that it cannot darken the scan's edge."""
-
-    function: BlockFunction
-    model: Model
-
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
-        (image, *mask), value = blocks, np.array(self.model.padding)
-        inside = mask[0][0] if mask else np.True_
-        flat = np.logical_and.reduce([image[c] == v for c, v in enumerate(self.model.padding)])
-        results = self.function([image, (inside & ~flat)[None]], keep)
-        nearest = int(self.model.mixture.log_joint(value[:, None], None)[1].argmin())
-        for name, layers in results.items():
-            layer = layers[nearest if name == "probability" else 0]
-            np.copyto(layer, nearest + 1 if name == "label" else 1, where=(flat & inside)[keep])
-        return results
-
-
-def _check_scale(model: Model, inputs: Inputs) -> None:
-    source = inputs.joined().source
-    values = np.zeros((1, 0)) if source.in_graph else probe(source)
-    if values.size and np.ptp(values) and model.family == "gaussian":
-        far = model.mixture.log_joint(values, None)[1].min(0) > FAR**2
-        if far.mean() > 0.99:
-            warn(
-                f"The values of {inputs.name}, about {np.median(values[0]):.4g}, are far from "
-                "every class of the model. Check that it has the scale of the fitted image."
-            )
 
 
 def _unfitted(*arguments: Any) -> Any:

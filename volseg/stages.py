@@ -5,15 +5,17 @@ A stage takes the blocks that it needs, in order, from an iterator. It gives flo
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from volseg.blocks.job import BlockFunction
 from volseg.blocks.regions import Region
 from volseg.blocks.sample import valid_voxels
 from volseg.filters.base import Filter, Halo, Surroundings, Voxel
+from volseg.filters.brightness import OwnBrightness
 from volseg.methods import TINY, Method, floored
 from volseg.model import Model
 from volseg.models.softmax import in_pieces, total
@@ -199,3 +201,34 @@ class Layered:
 
     def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
         return self.model.method.decided(*self.filtered(blocks), keep, self.names)
+
+
+@dataclass(frozen=True)
+class Evened:
+    """A block function that sees every object at one brightness."""
+
+    function: BlockFunction
+    brightness: OwnBrightness
+
+    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
+        return self.function([self.brightness.evened(blocks[0], valid_voxels(blocks))], keep)
+
+
+@dataclass(frozen=True)
+class Padded:
+    """A block function to which padding is outside, so that it cannot darken the scan's edge."""
+
+    function: BlockFunction
+    model: Model
+
+    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
+        (image, *mask), model = blocks, self.model
+        inside = mask[0][0] if mask else np.True_
+        flats = [padding.covers(image) & inside for padding in model.fills]
+        results = self.function([image, (inside & ~np.logical_or.reduce(flats))[None]], keep)
+        for padding, flat in zip(model.fills, flats, strict=True):
+            nearest = model.nearest_class(padding.value)
+            for name, layers in results.items() if padding.labelled else ():
+                layer = layers[nearest if name == "probability" else 0]
+                np.copyto(layer, nearest + 1 if name == "label" else 1, where=flat[keep])
+        return results

@@ -94,18 +94,6 @@ def test_a_saturated_class_is_a_class(stone):
     assert error(image, truth) < 0.06
 
 
-def test_zero_padding_takes_no_class(stone):
-    truth, image = stone
-    with pytest.warns(volseg.InputWarning, match="flat 0"):
-        labels = volseg.segment(np.pad(image, 12), classes=3).label.values
-    assert np.mean(labels[12:-12, 12:-12, 12:-12] != truth) < 1.4 * error(image, truth)
-
-
-def test_zero_padding_is_a_class_when_one_is_spare(stone):
-    truth, image = stone
-    assert error(np.pad(image, 12), np.pad(truth, 12) + 1) < error(image, truth)
-
-
 @pytest.mark.parametrize("share", [1e-4, 5e-3])
 def test_hot_pixels_cost_little(stone, share):
     truth, image = stone
@@ -142,22 +130,23 @@ def test_the_count_of_classes_is_found(count, noise):
     assert model.evidence[count - 2] > 0.15 > model.evidence[count - 1]
 
 
-@pytest.mark.parametrize("bias", ["multiplicative", True])
+@pytest.mark.parametrize("bias", ["multiplicative", True, None])
 def test_a_gain_that_decays_with_depth_is_undone(stone, bias):
     truth, _ = stone
     image, (z, y, _) = seen(truth, 0.3), np.ogrid[0:1:48j, -1:1:64j, :1]
     faded = image * np.exp(-1.1 * z - 0.2 * y**2)
-    assert error(faded, truth) > 0.2
+    assert error(faded, truth, bias=False) > 0.2
     assert error(faded, truth, bias=bias) < 1.25 * error(image, truth)
 
 
+@pytest.mark.parametrize("bias", ["radial", None])
 @pytest.mark.parametrize("mask", ["cylinder", None])
-def test_a_cupped_core_has_one_porosity(mask):
+def test_a_cupped_core_has_one_porosity(mask, bias):
     truth, _ = rock((32, 160, 160), 0)
     radius = np.broadcast_to(np.hypot(*np.ogrid[-78:82, -83:77]) / 72, truth.shape)
     truth = np.where(radius <= 1, truth + 1, 2)
     image = seen(truth, 0.4) + (radius <= 1) * (0.5 * radius**2 + 0.4 * radius**6)
-    pores = volseg.segment(image, classes=3, mask=mask, bias="radial").label.values == 1
+    pores = volseg.segment(image, classes=3, mask=mask, bias=bias).label.values == 1
     for ring in (radius < 0.5, abs(radius - 0.9) < 0.06):
         assert pores[ring].mean() == pytest.approx((truth[ring] == 2).mean(), abs=0.01)
 

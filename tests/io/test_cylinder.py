@@ -50,12 +50,34 @@ def test_the_padded_corners_of_a_reconstruction_are_not_the_air(padding):
     assert_fits(image, distance)
 
 
-def test_a_core_that_leaves_the_frame_or_ends_inside_it():
+def test_a_core_that_leaves_the_frame():
     distance = distances((0, 0), centre=(35, 73))
-    image = scan(distance, 0.3)
-    assert_fits(image, distance)
-    image[:8] = scan(distance + 1000, 0.3)[:8]
-    assert_fits(image, distance)
+    assert_fits(scan(distance, 0.3), distance)
+
+
+@pytest.mark.parametrize(("first", "last"), [(8, 29), (1, 25), (6, 17)])
+def test_the_mask_stops_at_the_core_s_ends(first, last):
+    distance = distances((0, 0))
+    distance[:first] = distance[last + 1 :] = 1000
+    inside = volseg.segment(scan(distance, 0.3), classes=3, mask="cylinder").label.values > 0
+    planes = np.flatnonzero(inside.any((1, 2)))
+    assert first <= planes[0] <= first + 1 and last - 1 <= planes[-1] <= last
+    assert distance[inside].max() < RADIUS + 0.5
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(55, 59), (58, 200)])
+def test_a_bright_sleeve_or_rim_is_no_part_of_the_core(inner, outer):
+    distance = distances((0, 0), centre=(65, 70))
+    rim = (distance > inner) & (distance < outer)
+    assert_fits(scan(distance, 0.3) + np.float32(1.5) * rim, distance)
+
+
+def test_a_blurred_wall_is_left_out():
+    distance = distances((0, 0))
+    image = ndimage.gaussian_filter((distance < RADIUS) * 1.0, 1.6)
+    image += np.random.default_rng(0).normal(0, 0.02, SHAPE)
+    inside = volseg.segment(image, thresholds=0.5, mask="cylinder").label.values > 0
+    assert image[inside].min() > 0.8 and distance[~inside].min() > RADIUS - 5
 
 
 def test_a_core_whose_outside_was_set_to_zero():

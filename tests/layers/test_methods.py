@@ -127,15 +127,9 @@ def test_settings_that_cannot_work_are_refused(settings, cause):
 
 def test_priors_in_one_nifti_and_a_bare_bias_before_the_image(cli, tmp_path):
     priors = np.array([ndimage.gaussian_filter((k == TRUTH) * 1.0, 1.5) for k in (3, 2, 1)])
-    for name, values in {"scan.nii": IMAGE, "priors.nii": priors}.items():
+    faded = (IMAGE * np.linspace(0.95, 1.05, IMAGE.shape[-1])).astype(np.float32)
+    for name, values in {"scan.nii": faded, "priors.nii": priors}.items():
         nibabel.save(nibabel.Nifti1Image(values.T, np.eye(4)), tmp_path / name)
     options = "-o", "out.zarr", "--classes", 3, "--priors", "priors.nii"
     assert "mostly from" in cli("segment", "--bias", "scan.nii", *options).out
     assert np.mean(4 - labels_at(tmp_path / "out.zarr") != TRUTH) < 0.06
-
-
-def test_a_model_of_another_scale_is_pointed_out(cli, tmp_path):
-    write_zarr(tmp_path / "scan.zarr", IMAGE / 65535)
-    (tmp_path / "model.json").write_text(volseg.fit(IMAGE, 3).to_json())
-    printed = cli("segment", "scan.zarr", "-o", "out.zarr", "--model", "model.json")
-    assert "far from every class" in printed.err

@@ -184,4 +184,4 @@ def _check_model(model: Model, inputs: Inputs, mask: Any) -> None:
         first = Volume(Channels([image.source], range(model.channels)), image.grid, image.name)
         inputs = Inputs((first,))
     inputs = dataclasses.replace(inputs, mask=mask)
-    checked(Segmentation(inputs, Fitting(model), fitted=model), None, None)
+    checked(Segmentation(inputs, Fitting(model.without_place())), None, None)

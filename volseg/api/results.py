@@ -39,9 +39,14 @@ def prepared[AnyRecipe: Recipe](
 
 
 def checked[AnyRecipe: Recipe](
-    recipe: AnyRecipe, workers: int | None, memory: int | str | None
+    recipe: AnyRecipe, workers: int | None, memory: int | str | None, needed: bool = False
 ) -> AnyRecipe:
-    """A recipe with nothing to fit, after its checks. They read little, so nothing is unpacked."""
+    """A recipe with nothing to fit, after its checks. They read little, so nothing is unpacked.
+
+    A user's own Dask graph may be costly, so its checks wait for `save` unless they are `needed`.
+    """
+    if not needed and any(image.source.in_graph for image in recipe.inputs.images):
+        return recipe
     with open_runner(workers, memory) as runner:
         return recipe.prepared(recipe.inputs, runner)
 

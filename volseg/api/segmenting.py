@@ -68,8 +68,18 @@ def fit(
 
     Other Parameters
     ----------------
-    bias : bool, "multiplicative" or "radial"
-        Fit a smooth field: a gain, or a CT core's cupping. True takes the one that fits better.
+    means : array (classes,) or (classes, channels)
+    thresholds : array (classes - 1,)
+        In place of `classes`: each class's brightness, or the values at which they meet.
+    adapt : bool
+        Move a given model's classes to this image's intensity scale.
+    bias : bool, "multiplicative", "radial" or "edges"
+        The kind of smooth field to look for. By default, any that the image shows is undone.
+        True also looks for a CT core's axis, and False turns it off.
+    label_padding : bool
+        Give flat padding and an information bar a class, and not the label 0.
+    preset : {"photograph", "none"}
+        Fixed settings that favour whole regions. By default a textured colour picture gets them.
     method : {"auto", "msl", "bf-gmm", "gmm", "gmmf"}
     filter : Filter or str
         Of msl, bf-gmm or gmmf.
@@ -97,13 +107,14 @@ def fit(
     Returns
     -------
     Model, or ScribbleModel if there are scribbles
+        A Model's ``verdict`` is ``"good"``, or ``"doubtful"`` for the reasons in its ``doubts``.
     """
     if scribbles is not None:
         selection, given = Selection(axes, spacing, scratch=scratch), (scribbles, classes, None)
         running, settings = (workers, memory, progress), {**settings, "priors": priors}
         return scribbling.fitted(image, given, mask, selection, slices, running, settings).model
-    if classes is None:
-        raise InputError("Give a number such as classes=3, or scribbles.")
+    if classes is None and not _fixes_classes(settings):
+        raise InputError("Give a number such as classes=3, or means, thresholds or scribbles.")
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
     recipe = Segmentation(
         beside_priors(inputs, priors), Fitting(classes, **settings), slices=slices
@@ -153,9 +164,10 @@ def segment(
     -------
     xarray.Dataset
         On the image's grid. ``label`` is uint8: 1 to K by rising mean of the first channel, and 0
-        outside the mask or where a value is not finite. ``probability`` is float32 with the classes
-        along ``c``, and ``confidence`` is its largest value. ``attrs["model"]`` is the model, as
-        JSON. With scribbles, labels keep their values, and that key is ``"scribble_model"``.
+        outside the mask, on padding or where a value is not finite. ``probability`` is float32 with
+        the classes along ``c``, and ``confidence`` is its largest value. ``attrs["model"]`` is the
+        model, as JSON, and ``attrs["verdict"]`` and ``attrs["doubts"]`` are its verdict.
+        With scribbles, labels keep their values, and that key is ``"scribble_model"``.
 
     Examples
     --------
@@ -172,18 +184,26 @@ def segment(
         running, settings = (workers, memory, progress), {**settings, "priors": priors}
         taught = scribbling.fitted(image, given, mask, selection, slices, running, settings, names)
         return scribbling.dataset_of(taught, image, block, spacing is not None)
-    if (model is None) == (classes is None) or not isinstance(model, Model | None):
+    if (model is None) == (classes is None and not _fixes_classes(settings)) or not isinstance(
+        model, Model | None
+    ):
         raise InputError(
             "Give either a Model, from volseg.fit or Model.from_json, or the keyword classes=3."
         )
     inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
-    fitting = Fitting(model or classes, **settings)  # type: ignore[arg-type]
+    fitting = Fitting(model or classes, **settings)
     recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)
     if recipe.model is None or isinstance(inputs.mask, str):
         recipe = prepared(recipe, workers, memory, progress, scratch)
     else:
-        recipe = checked(recipe, workers, memory)
+        recipe = checked(recipe, workers, memory, bool(recipe.model.fingerprint))
     assert recipe.model is not None
     result = lazy_dataset(recipe, image, block, spacing is not None)
     result.attrs["model"] = recipe.model.to_json()
+    if recipe.model.verdict:
+        result.attrs |= {"verdict": recipe.model.verdict, "doubts": list(recipe.model.doubts or ())}
     return result
+
+
+def _fixes_classes(settings: dict[str, Any]) -> bool:
+    return any(settings.get(name) is not None for name in ("means", "thresholds"))

@@ -4,6 +4,7 @@ The tiles follow from the shape, the mask and the seed alone, never from chunks,
 Their grid starts at the corner of the mask's bounding box, so padding around it changes nothing.
 """
 
+import hashlib
 import itertools
 import math
 from collections import defaultdict
@@ -112,6 +113,7 @@ def draw(
     seed: int,
     weights: Sequence[float],
     where: Survey | None = None,
+    values: int = SAMPLE_VALUES,
 ) -> list[Tile]:
     """Tiles of an image, and of its mask if there is one. A small image is covered whole.
 
@@ -122,20 +124,21 @@ def draw(
     bounds = where.bounds if where else regions.whole(image.shape)
     if bounds is None:
         return []
-    extent, wanted = regions.extent(bounds), SAMPLE_VALUES // min(image.channels, 16)
+    extent, wanted = regions.extent(bounds), values // min(image.channels, 16)
     if math.prod(extent[1:]) <= 4 * TILE_VOXELS:
         step = (1, *extent[1:])
     else:
         step = regions.grow((1,) * 4, extent, TILE_VOXELS / (1 if weights[0] else 2), (0, *weights))
-    order = _spread(bounds, step, seed, where)
+    whole = is_sampled_whole(bounds, image.channels, values)
+    order = _spread(bounds, step, 0 if whole else seed, where)
     batch = max(wanted // math.prod(regions.clip(step, extent)), 1)
-    if regions.size(bounds) <= wanted:
+    if whole:
         batch = math.prod(regions.counts(extent, step))
     tiles: list[Tile] = []
     voxels = 0
     for _ in range(MAX_ROUNDS):
         chosen = list(itertools.islice(order, batch))
-        for tile in _read(sources, chosen, bounds, runner):
+        for tile in read_tiles(sources, chosen, bounds, runner):
             tiles.append(tile)
             voxels += int(np.count_nonzero(tile.valid))
             if len(tiles) >= 4 * batch or (len(tiles) >= batch and voxels > wanted / 4):
@@ -143,6 +146,10 @@ def draw(
         if len(chosen) < batch:
             break
     return tiles
+
+
+def is_sampled_whole(bounds: Region, channels: int, values: int = SAMPLE_VALUES) -> bool:
+    return regions.size(bounds) <= values // min(channels, 16)
 
 
 def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Iterator[Region]:
@@ -182,7 +189,7 @@ def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Ite
                 yield region
 
 
-def _read(
+def read_tiles(
     sources: Sequence[Source], chosen: list[Region], bounds: Region, runner: Runner
 ) -> list[Tile]:
     image = sources[0]
@@ -199,12 +206,12 @@ def _read(
     tasks = [Task(sources, regions.hull(group), (group, bounds)) for group in groups]
     largest = max((regions.size(task.region) for task in tasks), default=0)
     needed = sum(largest * source.voxel_bytes + source.overhead for source in sources)
-    found = itertools.chain.from_iterable(runner.gather("sample", _read_tiles, tasks, needed))
+    found = itertools.chain.from_iterable(runner.gather("sample", _read_group, tasks, needed))
     rank = {regions.corner(region): place for place, region in enumerate(chosen)}
     return sorted(found, key=lambda tile: rank[regions.corner(tile.region)])
 
 
-def _read_tiles(sources: Sequence[Source], group: list[Region], bounds: Region) -> list[Tile]:
+def _read_group(sources: Sequence[Source], group: list[Region], bounds: Region) -> list[Tile]:
     around = regions.hull(group)
     blocks = [source.read(around) for source in sources]
     tiles = []
@@ -225,3 +232,9 @@ def probe(source: Source) -> np.ndarray:
     boxes = (source.read(regions.shift(regions.whole(box), c.tolist())) for c in corners)
     values = np.concatenate([part.reshape(source.channels, -1) for part in boxes], 1).astype(float)
     return values[:, np.isfinite(values).all(0) & values.any(0)]
+
+
+def fingerprint(source: Source) -> str:
+    """The same for the same voxels in any file or dtype, and almost surely not for others."""
+    values = probe(source).astype(np.float32)
+    return hashlib.sha256(repr(source.shape).encode() + values.tobytes()).hexdigest()[:16]

@@ -47,6 +47,8 @@ def brain(
     from volseg.blocks.runner import Runner
     from volseg.cli import cohort, jobs, tables
     from volseg.io.inputs import Inputs
+    from volseg.model import Model
+    from volseg.report.summary import verdict_text
     from volseg.saving import Saving
     from volseg.segmentation import beside_priors
     from volseg.tissues.recipe import Brain
@@ -66,5 +68,6 @@ def brain(
         task = prepare(runner, images, mask, output)
         record = jobs.carry_out(task, running)
     if record:
+        running.say(verdict_text(Model.from_dict(record["model"])) + "\n")
         running.say(tables.volume_table(record, task.recipe.grid))
     return 0

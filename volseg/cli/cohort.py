@@ -16,6 +16,7 @@ from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
 from volseg.io.formats import is_url, local_path, split_suffix
+from volseg.model import Model
 from volseg.report.summary import plain_unit
 from volseg.saving import Saving
 
@@ -31,6 +32,8 @@ COLUMNS = (
     "volume",
     "unit",
     "assumed_spacing",
+    "verdict",
+    "doubts",
 )
 _NEAREST_FORMAT = {"nifti": ".nii.gz", "picture": ".png", "tiff": ".tif"}
 
@@ -144,7 +147,9 @@ def _finished(task: Saving) -> dict[str, Any] | None:
 
 
 def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[Row]:
-    unit = plain_unit(grid)
+    unit, verdict = plain_unit(grid), {}
+    if "model" in record and (model := Model.from_dict(record["model"])).verdict:
+        verdict = {"verdict": model.verdict, "doubts": " ".join(model.doubts or ())}
     for frame, counts in enumerate(record["counts"]):
         for label, count in zip(record["classes"], counts, strict=True):
             yield {
@@ -155,4 +160,5 @@ def _volumes(record: dict[str, Any], grid: Grid) -> Iterator[Row]:
                 "volume": f"{count * grid.voxel_size:.10g}",
                 "unit": unit,
                 "assumed_spacing": grid.assumed_spacing,
+                **verdict,
             }

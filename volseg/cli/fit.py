@@ -35,8 +35,10 @@ def fit(
     report
         Write an HTML preview on tiles from the centre, rim and ends, with the full run's time.
     """
-    if (classes is None) == (scribbles is None):
-        raise InputError("Give either --classes with a number, or --scribbles with strokes.")
+    if (classes is None and not modelling.fixes_classes) == (scribbles is None):
+        raise InputError(
+            "Give one of --classes with a number, --means, --thresholds or --scribbles."
+        )
     from volseg.cli import jobs, tables
     from volseg.fitting.sampling import SAMPLE_BYTES
     from volseg.io.durable import write_text
@@ -46,7 +48,7 @@ def fit(
     from volseg.report import segmentation as reporting
     from volseg.segmentation import Segmentation, beside_priors
 
-    if classes is None:
+    if scribbles is not None:
         from volseg.cli.scribbling import Request
 
         request = Request(scribbles, None, report, modelling, reading, running)

@@ -29,7 +29,7 @@ def numbers(text: str | None, option: str) -> tuple[float, ...] | None:
 
 def with_bias_kind(arguments: Sequence[str]) -> list[str]:
     """--bias may stand alone, and the word after it may then be an image."""
-    words, kinds = list(arguments), ("auto", "multiplicative", "radial", "edges")
+    words, kinds = list(arguments), ("auto", "multiplicative", "radial", "edges", "none")
     if words[:1] in (["segment"], ["fit"]) and "--bias" in words:
         at = words.index("--bias") + 1
         after = "".join(words[at : at + 1])
@@ -69,12 +69,22 @@ class Reading:
 @Parameter(name="*", group=Group("Fitting", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
 class Modelling:
+    means: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    "In place of --classes, each class's brightness: 27,121,200, or for two channels '9,20;80,45'."
+    thresholds: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    "In place of --classes, the values at which the classes meet, such as 75,160."
+    adapt: bool = False
+    "With --model, move its classes to this image's intensity scale."
     mask: str | None = None
     "An image that is above 0 where to segment, one outline for every slice, or the word cylinder."
     slices: bool = False
     "Treat the slices as independent 2-D images that share one model."
-    bias: Literal["auto", "multiplicative", "radial", "edges"] | None = None
-    "Fit a smooth field: a gain, or a CT core's cupping. Alone, it takes the one that fits better."
+    bias: Literal["auto", "multiplicative", "radial", "edges", "none"] | None = None
+    "The kind of shading to undo. By default, any that the image shows; none turns that off."
+    label_padding: bool = False
+    "Give flat padding and an information bar a class, and not the label 0."
+    preset: Literal["photograph", "none"] | None = None
+    "Fixed settings that favour whole regions. By default a textured colour picture gets them."
     priors: Annotated[list[str] | None, Parameter(consume_multiple=1)] = None
     "One probability map a class, on the image's grid. The labels follow their order."
     method: Literal["auto", "msl", "bf-gmm", "gmm", "gmmf"] | None = None
@@ -102,12 +112,19 @@ class Modelling:
     every_voxel: bool = False
     "Go on from the sample's fit with statistics of every voxel."
 
-    def fitting(self, classes: str | int | Model, seed: int) -> Fitting:
+    @property
+    def fixes_classes(self) -> bool:
+        return self.means is not None or self.thresholds is not None
+
+    def fitting(self, classes: str | int | Model | None, seed: int) -> Fitting:
         from volseg.fitting.settings import Fitting
 
         settings = {k: v for k, v in vars(self).items() if k not in ("mask", "slices", "priors")}
-        for name in ("noise", "blur", "correlation"):
+        for name in ("noise", "blur", "correlation", "thresholds"):
             settings[name] = numbers(settings[name], f"--{name}")
+        if self.means is not None:
+            rows = [numbers(row, "--means") for row in self.means.strip(" ;").split(";")]
+            settings["means"] = rows if len(rows) > 1 else rows[0]
         if isinstance(classes, str):
             classes = int(classes) if classes.strip().isdecimal() else classes.strip().lower()
         return Fitting(classes, **settings, seed=seed)  # type: ignore[arg-type]

@@ -55,10 +55,10 @@ def segment(
     suffix
         With --each, the outputs' format, such as .zarr. By default each input's own.
     """
-    if [classes, scribbles, model].count(None) != 2:
+    if [classes or modelling.fixes_classes or None, scribbles, model].count(None) != 2:
         raise InputError(
-            "Give exactly one of --classes with a number, --scribbles with strokes, or "
-            "--model with a saved model."
+            "Give exactly one of --classes with a number, --means, --thresholds, --scribbles with "
+            "strokes, or --model with a saved model."
         )
     if each and save_model:
         raise InputError(
@@ -84,7 +84,7 @@ def segment(
         if scribbles is not None or (model and holds_model(model)):
             request = Request(scribbles, model, report, modelling, reading, running, names)
             return request.segment(images, output, storing, save_model, each, suffix)
-    fitting = modelling.fitting(jobs.read_model(model) if model else classes or "", running.seed)
+    fitting = modelling.fitting(jobs.read_model(model) if model else classes, running.seed)
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
         inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))

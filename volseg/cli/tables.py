@@ -23,7 +23,7 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:
 
 
 def settings_table(model: Model, grid: Grid) -> str:
-    return aligned(summary.setting_rows(model, grid), left=2)
+    return f"{aligned(summary.setting_rows(model, grid), left=2)}\n\n{summary.verdict_text(model)}"
 
 
 def model_table(model: Model) -> str:
@@ -33,5 +33,7 @@ def model_table(model: Model) -> str:
 def volume_table(record: dict[str, Any], grid: Grid) -> str:
     table = aligned(summary.volume_rows(record, grid), left=1)
     if rest := int(np.prod(grid.shape, dtype=np.int64) - np.sum(record["counts"])):
-        table += f"\n{rest:,} voxels are outside the mask or not finite, and have the label 0."
+        table += (
+            f"\n{rest:,} voxels are outside the mask, padding or not finite, and have the label 0."
+        )
     return table

@@ -54,9 +54,10 @@ class Sweeps:
     start_rarity: float = 0.0  # the weight of log(share) in the start's bias
     rarity: float = 0.0  # and in each sweep's
     spread: float = 1.0  # the weight of log|Σ|, as against that of the squared distance
+    shifts: tuple[float, ...] = ()  # of each class's log-likelihood, which move the boundaries
 
     def __post_init__(self) -> None:
-        for name in ("match", "start", "window"):
+        for name in ("match", "start", "window", "shifts"):
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
 
     def check(self) -> None:
@@ -128,6 +129,7 @@ class Posterior:
     sweeps: Sweeps
     outputs: tuple[str, ...]
     priors: bool = False  # whether the image's last K channels are the logarithms of priors
+    offsets: tuple[float, ...] = ()  # added to each class's log-likelihood
 
     def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
         count, shape = len(self.classes.weights), regions.extent(keep)
@@ -234,7 +236,7 @@ class Posterior:
         white = self.classes.mapped(whiten, -whiten @ means[0])
         widths = OUTLIER_WIDTHS * np.sqrt(np.diagonal(self.classes.covariances, axis1=1, axis2=2))
         limits = np.array([(means - widths).min(0), (means + widths).max(0)])
-        constant, linear, quadratic, coupling = _energies(white, sweeps)
+        constant, linear, quadratic, coupling = _energies(white, sweeps, self.offsets)
         terms = {
             "origin": origin,
             "limits": limits - origin,
@@ -260,7 +262,7 @@ class Posterior:
         )
 
 
-def _energies(white: Mixture, sweeps: Sweeps) -> tuple[np.ndarray, ...]:
+def _energies(white: Mixture, sweeps: Sweeps, offsets: Sequence[float]) -> tuple[np.ndarray, ...]:
     """For the start and each sweep: the classes' energies, less class 0's, and the coupling.
 
     An energy is a polynomial in ``centre × signal``.
@@ -278,6 +280,10 @@ def _energies(white: Mixture, sweeps: Sweeps) -> tuple[np.ndarray, ...]:
     constant = np.outer(rarity, np.log(white.weights))
     constant -= np.outer(gain * centre / 2, (linear * white.means).sum(1))
     constant -= np.outer(gain / centre * sweeps.spread / 2, np.linalg.slogdet(white.covariances)[1])
+    if sweeps.shifts:
+        constant += np.outer(gain, sweeps.shifts)
+    if offsets:  # They put the boundaries where the user wants them, however rare a class is.
+        constant += np.outer(gain, offsets) - np.outer(rarity, np.log(white.weights))
     quadratic = np.tril(precision) + np.tril(precision, -1)
     terms = (
         constant,

@@ -31,8 +31,8 @@ def field_from_edges(
     if len(voxels) < max(MIN_POINTS, np.count_nonzero(mosaic.counted) / 20):
         return None
     index = np.unravel_index(voxels[:: len(voxels) // POINTS | 1], bend.shape)
-    z, y, x = (np.broadcast_to(part, bend.shape)[index] for part in mosaic.places())
-    design, logs = field.terms((z, y, x)).astype(float), np.log([v[index] for v in values])
+    places = tuple(np.broadcast_to(part, bend.shape)[index] for part in mosaic.places())
+    design, logs = field.terms(places).astype(float), np.log([v[index] for v in values])
     steep = slope[index] / values[0][index]
     edge = (abs(bend[index]) < 0.1) & (steep > 0.8 * np.median(steep))
     if edge.sum() < MIN_POINTS / 10:

@@ -1,60 +1,86 @@
-"""Choosing a bias field: which kind, and whether EM or the edges show it better."""
+"""Which bias fields to try, for what the user asked."""
 
-from dataclasses import dataclass
+import dataclasses
+import functools
 
 import numpy as np
 
+from volseg.blocks import regions
 from volseg.blocks.regions import Region
 from volseg.blocks.runner import Runner
 from volseg.errors import InputError
-from volseg.fitting import bias, start
+from volseg.fitting import shading
 from volseg.fitting.edges import field_from_edges
+from volseg.fitting.ladder import Level, ladder
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.io.cylinder import Cylinder, fit_cylinder
 from volseg.io.inputs import Inputs
-from volseg.models.field import Field
+from volseg.models.field import RADIAL_POWERS, Field, polynomial_powers
 
-MIN_VOXELS = 500
-DISTINCT = 0.5  # classes with a shallower valley blend, and their edges show the field better
-SMEARED = 1.5  # edges between the wrong classes give a field that widens them by more than this
+FLAT_DEGREE, SOLID_DEGREE, EDGES_DEGREE = 6, 4, 3
 
 
-@dataclass(frozen=True)
-class FieldChoice:
-    mosaic: Mosaic
-    scale: Scale
-    classes: int
-    seed: int
-
-    def of_kind(self, kind: str, inputs: Inputs, bounds: Region, runner: Runner) -> Field:
-        if np.count_nonzero(self.mosaic.counted) < MIN_VOXELS:
-            raise InputError(f"{inputs.name} has too few voxels to show a bias field.")
-        shape = inputs.grid.shape[1:]
-        blank = [] if kind == "radial" else [bias.flat_field(shape, bounds[1:])]
-        if kind == "edges" and (edged := self._from_edges(blank[0])):
+def choose_field(
+    kind: str | bool | None,
+    mosaic: Mosaic,
+    scale: Scale,
+    classes: int,
+    inputs: Inputs,
+    bounds: Region,
+    runner: Runner,
+) -> Field | None:
+    """Finding a core's axis takes more reads, so by default it waits for a sign of cupping."""
+    shape = inputs.grid.shape
+    if kind == "edges":
+        blank = dataclasses.replace(_polynomial(shape, bounds, EDGES_DEGREE), frames=1)
+        if edged := field_from_edges(mosaic, scale, blank, classes, 0):
             return edged
-        if kind in ("auto", "radial"):
-            blank.insert(0, bias.radial_field(shape, _core(inputs, bounds, runner)))
-        level = self._start(self.mosaic).level
-        found = (
-            bias.fit_field(self.mosaic, self.scale, level, each, self.classes, self.seed)
-            for each in blank
-        )
-        field = max(found, key=lambda biased: biased.score).field
-        if field.kind == "radial" or (by_em := self._under(field)).valley > DISTINCT:
-            return field
-        edged = self._from_edges(field)
-        return edged if edged and self._under(edged).spread < SMEARED * by_em.spread else field
+    degree = FLAT_DEGREE if regions.extent(bounds)[1] == 1 else SOLID_DEGREE
+    blanks = [] if kind == "radial" else [_polynomial(shape, bounds, degree)]
+    level, only_gain = (
+        next(ladder(mosaic, mosaic.values, first=2)),
+        kind in ("multiplicative", "edges"),
+    )
+    find = functools.partial(shading.find_field, level, scale, classes=classes, only_gain=only_gain)
+    if kind in ("auto", "radial") or (kind is None and isinstance(inputs.mask, Cylinder)):
+        return find([*blanks, _radial(shape, _core(inputs, bounds, runner))])
+    field = find(blanks)
+    if kind is None and field and _has_dark_corners(level, bounds):
+        return find([*blanks, _radial(shape, _core(inputs, bounds, runner))])
+    return field
 
-    def _from_edges(self, field: Field) -> Field | None:
-        return field_from_edges(self.mosaic, self.scale, field, self.classes, self.seed)
 
-    def _start(self, mosaic: Mosaic) -> start.Start:
-        levels = start.ladder(mosaic, mosaic.values)
-        return start.clearest(start.starts(levels, self.classes, self.seed))
+def _has_dark_corners(level: Level, bounds: Region) -> bool:
+    """Whether the image may be of a core in air."""
+    places = zip(level.mosaic.places()[2:], bounds[2:], strict=True)
+    radius = np.hypot(
+        *((2 * at - part.start - part.stop) / (part.stop - part.start) for at, part in places)
+    )
+    corners, middle = (level.features[0][level.where & part] for part in (radius > 1, radius < 0.5))
+    return bool(
+        corners.size and middle.size and np.median(corners) + 0.5 < np.quantile(middle, 0.7)
+    )
 
-    def _under(self, field: Field) -> start.Start:
-        return self._start(bias.corrected(self.mosaic, self.scale, field))
+
+def _polynomial(shape: tuple[int, ...], bounds: Region, degree: int) -> Field:
+    """A field over a box, yet to be fitted."""
+    lengths, corner = np.array(regions.extent(bounds)[1:]), np.array(regions.corner(bounds)[1:])
+    scale = 2 / np.maximum(lengths - 1, 1)
+    shift = -(corner + (lengths - 1) / 2) * scale
+    powers = tuple(polynomial_powers(lengths, degree))
+    return Field(
+        "multiplicative", shape[1:], tuple(scale), tuple(shift), powers=powers, frames=shape[0]
+    )
+
+
+def _radial(shape: tuple[int, ...], core: Cylinder) -> Field:
+    radius = core.radius + 1.5  # towards the wall, which the mask leaves out
+    scale = np.array([*core.scale, 1]) / radius
+    shift = -np.array([0, *core.centre]) / radius
+    lean, powers = -np.array(core.slope), tuple((power,) for power in RADIAL_POWERS)
+    return Field(
+        "radial", shape[1:], tuple(scale), tuple(shift), tuple(lean), powers, frames=shape[0]
+    )
 
 
 def _core(inputs: Inputs, bounds: Region, runner: Runner) -> Cylinder:

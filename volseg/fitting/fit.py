@@ -1,35 +1,41 @@
-"""Fitting one model to a whole image, from a spread sample."""
+"""Fitting one model to a whole image: screen a sample, find its classes, tune, and judge."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from volseg.blocks import regions
 from volseg.blocks.runner import Runner, single_threaded_blas
-from volseg.blocks.sample import Tile
 from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
-from volseg.filters.sweeps import Sweeps
-from volseg.fitting import bias, papers, photograph, rounds, sampling, screening, start
-from volseg.fitting.fields import FieldChoice
-from volseg.fitting.imaging import Imaging
-from volseg.fitting.mosaic import Mosaic, Scale
+from volseg.fitting import (
+    counting,
+    judge,
+    objects,
+    papers,
+    photograph,
+    plain,
+    rounds,
+    sampling,
+    start,
+    verdict,
+)
+from volseg.fitting.held import Held
+from volseg.fitting.mosaic import Mosaic
 from volseg.fitting.passes import Passes
-from volseg.fitting.rounds import Held, Tuned
+from volseg.fitting.rounds import Tuned
+from volseg.fitting.scene import Scene
 from volseg.fitting.settings import Fitting
+from volseg.fitting.start import Start
 from volseg.fitting.tuning import Trial
 from volseg.io.inputs import Inputs
 from volseg.methods import reach_of
 from volseg.model import MAX_CHANNELS, Model
-from volseg.models import em
-from volseg.models.field import Field
-from volseg.models.gaussian import Mixture
 
 TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
 MEASURED_VOXELS = 2**20
-APART = 4  # a plateau this many widths from every class is no part of one
+USUAL_CLASSES = 4  # the most that a field is fitted with, before they have been counted
 
 
 def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
@@ -41,223 +47,144 @@ def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) ->
             "Pick some with --channels, or if that axis is z or t, say so with --axes."
         )
     runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
-    given, reach = fitting.given, reach_of(voxel)
-    field = given.field if given and not fitting.bias else None
-    least = 1 if given else fitting.classes if isinstance(fitting.classes, int) else 2
-    source = inputs.with_priors(field)[0]
+    source, reach = inputs.with_priors(None)[0], reach_of(voxel)
+    least = 1 if fitting.fixes_classes else fitting.count or 2
     tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
     with single_threaded_blas():
-        model = _Fit(inputs, fitting, voxel, runner, tiles, Scale.of(tiles, channels)).model()
-    if not given and not inputs.others:
-        model = _in_order(model)
-    if (apart := int((model.mixture.weights >= 1e-7).sum())) < model.classes:
-        warn(f"Only {apart} of the {model.classes} classes stand apart in {inputs.name}.")
-    return dataclasses.replace(model, field=model.field or field)
-
-
-def _in_order(model: Model) -> Model:
-    order, found = np.lexsort(model.means.T[::-1]), model.histogram
-    found = found and dataclasses.replace(found, counts=found.counts[order])
-    return dataclasses.replace(model, mixture=model.mixture.take(order), histogram=found)
-
-
-def _with_class(model: Model, value: tuple[float, ...], share: float) -> Model:
-    old = model.mixture
-    weights, means = [share, *old.weights * (1 - share)], [value, *old.means]
-    mixture = Mixture(*map(np.array, (weights, means, [old.covariances[0], *old.covariances])))
-    return dataclasses.replace(model, mixture=mixture)
+        model = plain.noise_free(tiles, channels, fitting) if not inputs.others else None
+        model = model or _Fit(Scene.of(inputs, tiles, reach, runner), fitting, voxel).model()
+    if model.doubts:
+        warn(f"The fit to {inputs.name} is doubtful. {' '.join(model.doubts)}")
+    return model if fitting.fixes_classes or inputs.others else model.take(model.mixture.order)
 
 
 @dataclass(frozen=True)
 class _Fit:
-    inputs: Inputs
+    scene: Scene
     fitting: Fitting
     voxel: Voxel
-    runner: Runner
-    tiles: list[Tile]
-    scale: Scale
 
     def model(self) -> Model:
-        fitting, scale = self.fitting, self.scale
-        mosaic = Mosaic.of(self.tiles, scale, reach_of(self.voxel))
-        if exact := self._noise_free(mosaic):
-            return exact
-        mosaic = screening.without_spikes(mosaic)
-        plateau = screening.find_plateau(mosaic)
-        mosaic, field = plateau.rest if plateau else mosaic, None
-        if fitting.bias:
-            choice = FieldChoice(mosaic, scale, self._count(mosaic)[0], fitting.seed)
-            field = choice.of_kind(
-                str(fitting.bias), self.inputs, self.tiles[0].bounds, self.runner
-            )
-            mosaic = bias.corrected(mosaic, scale, field)
-        count, evidence = self._count(mosaic)
-        begun = self._begin(mosaic, count)
-        if self._is_photograph(mosaic, begun[1].imaging):
-            model = self._of_photograph(mosaic, count)
-            return dataclasses.replace(model, field=field, evidence=tuple(evidence))
-        padding = self._padding(plateau, begun[1].imaging.classes)
-        spare = bool(padding) and self._has_spare(mosaic, count)
-        if spare and count == 2:
-            model = Model(
-                scale.undo(em.fit_mixture(mosaic.flat(mosaic.values), 1, True, 0).mixture),
-                sweeps=Sweeps(),
-            )
-        else:
-            model = self._tuned(
-                mosaic, *(self._begin(mosaic, count - 1) if spare else begun), field
-            )
-        if plateau and spare:
-            model = _with_class(model, padding, plateau.share)
-        elif plateau and padding and not fitting.given:
-            warn(
-                f"{plateau.share:.0%} of {self.inputs.name} is a flat {padding[0]:g}, which was "
-                "left out of the fit and joins the nearest class. A mask would leave it out."
-            )
-        return dataclasses.replace(model, field=field, evidence=tuple(evidence), padding=padding)
+        fitting = self.fitting
+        count = fitting.count or len(self.scene.mosaic.priors)
+        scene = self._levelled(count or USUAL_CLASSES)
+        evidence = () if count else counting.evidence(scene.mosaic)
+        count = count or max(counting.supported(evidence), 2)
+        found = self._start(scene, count)
+        if found.has_spare and (searched := scene.with_missed(found)):
+            scene, found = searched, self._start(searched, count)
+        if own_class := plain.padding_is_a_class(scene, found, fitting):
+            found = self._start(scene, count - 1)
+        model = _Fit(scene, fitting, self.voxel)._of_scan(found, count - own_class)
+        return dataclasses.replace(scene.recorded_in(model, own_class, fitting), evidence=evidence)
+
+    def _levelled(self, count: int) -> Scene:
+        fitting, scene = self.fitting, self.scene
+        if fitting.given and not fitting.bias:
+            return scene.under(fitting.given.field)
+        levelled = scene.levelled(fitting.bias, count)
+        # A smooth rise is what the user's classes are to part, if there is nothing else.
+        if fitting.fixes_classes and not fitting.bias and levelled.field:
+            return scene if plain.is_blank(start.find_start(levelled.mosaic, 2)) else levelled
+        return levelled
+
+    def _start(self, scene: Scene, count: int) -> Start:
+        fitting, mosaic, scale = self.fitting, scene.mosaic, scene.scale
+        if fitting.thresholds:
+            thresholds = (fitting.thresholds - scale.centre) / scale.spread
+            return start.known(mosaic, start.between(mosaic, thresholds))
+        if fitting.fixes_classes:
+            means = fitting.given.means if fitting.given else np.array(fitting.means)
+            return start.known(mosaic, (means - scale.centre) / scale.spread)
+        if len(mosaic.priors):
+            return start.from_priors(mosaic)
+        if fitting.bias == "edges":  # which says that the classes blend
+            return start.blended(mosaic, count)
+        return start.find_start(mosaic, count)
+
+    def _of_scan(self, found: Start, count: int) -> Model:
+        """The classes of what the screening left."""
+        fitting, scale, mosaic = self.fitting, self.scene.scale, self.scene.mosaic
+        held = Held.of(fitting, mosaic, scale)
+        if count == 1 or (plain.is_blank(found) and fitting.family != "histogram"):
+            return self._with_settings(plain.one_class(self.scene, count), held)
+        things, brightness = objects.Objects.of(found), None
+        if fitting.wanted.name == "auto" and not fitting.every_voxel:
+            brightness = fitting.given.brightness if fitting.given else None
+            brightness = things.own_brightness(scale) if things and things.varied else brightness
+        doubts = verdict.of_start(found, scale, bool(brightness))
+        if brightness:
+            mosaic = objects.evened(mosaic, scale, brightness)
+            found = start.known(mosaic, things.levels if things else found.mixture.means)
+        means = found.mixture.means if fitting.fixes_classes else None
+        held = dataclasses.replace(held, means=means, deepest=things.deepest if things else None)
+        mosaic, labels, first = rounds.begin(mosaic, found, held)
+        if fitting.preset == "photograph" or photograph.suits(found, first.imaging, fitting):
+            model = self._with_settings(photograph.fit_regions(self.scene, count), held)
+            return dataclasses.replace(model, doubts=doubts)
+        model = self._tuned(mosaic, labels, first, found, held)
+        return dataclasses.replace(
+            model, brightness=brightness, doubts=(*doubts, *(model.doubts or ()))
+        )
+
+    def _with_settings(self, model: Model, held: Held) -> Model:
+        """A model that needed no tuning, with what the user asked for."""
+        method, scale = self.fitting.wanted.with_default_filter(self.voxel), self.scene.scale
+        sweeps = model.sweeps and held.onto_sweeps(model.sweeps, self.scene.mosaic.reach)
+        return dataclasses.replace(
+            model,
+            mixture=scale.undo(held.with_noise(scale.redo(model.mixture))),
+            method=method,
+            sweeps=sweeps if method.name == "auto" else None,
+            blur=model.blur if held.blur is None else tuple(np.sqrt(held.blur)),
+            correlation=model.correlation if held.correlation is None else tuple(held.correlation),
+            degrees=papers.DEGREES[-1] if self.fitting.family == "student" else None,
+        )
 
     def _tuned(
-        self, mosaic: Mosaic, labels: np.ndarray, tuned: Tuned, field: Field | None
+        self, mosaic: Mosaic, labels: np.ndarray, tuned: Tuned, found: Start, held: Held
     ) -> Model:
-        fitting, scale, count = self.fitting, self.scale, len(tuned.classes.means)
+        fitting, scene, count = self.fitting, self.scene, len(found.mixture.means)
         cost = max(count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors), 1)
         # Texture repeats less than noise does, so it takes more voxels to learn.
         share = 1 / 32 if tuned.imaging.textured else 1 / 8192
-        voxels = np.clip(regions.size(self.tiles[0].bounds) * share, *TRIAL_VOXELS) / cost
+        voxels = np.clip(regions.size(scene.bounds) * share, *TRIAL_VOXELS) / cost
         planes = mosaic.typical(labels, MEASURED_VOXELS / cost)
-        large = mosaic.planes(planes)
-        tuned, trial = rounds.refine(large, voxels, tuned, self._held, fitting.seed)
-        sources = self.inputs.with_priors(field or (fitting.given.field if fitting.given else None))
-        passes = Passes(sources, self.tiles[0].bounds, scale, mosaic.reach, self.runner)
+        large, shares = mosaic.planes(planes), found.mixture.weights
+        tuned, trial = rounds.refine(large, labels[planes], shares, voxels, tuned, held)
+        tuned = judge.restrained(tuned, large, found, planes, held)
+        seen = large.with_values(scene.mosaic.values[:, planes])
+        doubts = verdict.of_result(
+            large.classify(tuned.classes, tuned.sweeps, "probability"), seen, found
+        )
+        passes = Passes(scene)
         if fitting.every_voxel and fitting.wanted.name != "gmm":
             tuned = passes.regressed(tuned)
-        imaging = self._held.onto(tuned.imaging)
-        tuned = dataclasses.replace(tuned, imaging=imaging)
-        model = Model(scale.undo(tuned.classes), sweeps=tuned.sweeps)
+        tuned = dataclasses.replace(tuned, imaging=held.onto(tuned.imaging))
+        model = Model(scene.scale.undo(tuned.classes), sweeps=tuned.sweeps)
         if fitting.wanted.name != "auto":
             model = self._for_papers(tuned, large, trial, passes)
-        if fitting.given and fitting.noise is None:
-            model = dataclasses.replace(model, mixture=fitting.given.mixture)
-        blur, correlation = np.sqrt(imaging.blur).round(3), imaging.correlation[0].round(3)
-        return dataclasses.replace(model, blur=tuple(blur), correlation=correlation)
-
-    @property
-    def _held(self) -> Held:
-        fitting, linked = self.fitting, np.ceil(reach_of(self.voxel))
-        given, noise = fitting.given, fitting.noise
-
-        def per_axis(values: Any) -> Any:
-            return values and np.array([values[0]] * 2 + list(values))[-3:] * linked
-
-        if noise and np.size(noise) not in (1, len(self.scale.spread)):
-            raise InputError("The noise has one value, or one for each channel.")
-        own = fitting.wanted.name == "auto"
-        return Held(
-            self.scale.redo(given.mixture) if given else None,
-            np.divide(noise, self.scale.spread) if noise else None,
-            np.square(per_axis(fitting.blur)) if fitting.blur else None,
-            per_axis(fitting.correlation),
-            given.mixture.tied
-            if given
-            else {"tied": True, "free": False}.get(fitting.covariance or ""),
-            fitting.coupling if own else None,
-            fitting.sweeps if own else rounds.FIRST_COUNT,
+        given, mixture = fitting.given, model.mixture
+        if given and fitting.noise is None:
+            mixture = given.mixture
+        elif fitting.means:  # to the last digit
+            mixture = dataclasses.replace(mixture, means=fitting.means)
+        return dataclasses.replace(
+            model,
+            mixture=mixture,
+            blur=tuple(np.sqrt(tuned.imaging.blur).round(3)),
+            correlation=tuple(tuned.imaging.correlation[0].round(3)),
+            thresholds=given.thresholds if given else fitting.thresholds or (),
+            doubts=doubts,
         )
-
-    def _noise_free(self, mosaic: Mosaic) -> Model | None:
-        """An image with no more values than classes is its own answer."""
-        fitting, channels = self.fitting, len(mosaic.values)
-        most = start.MAX_AUTO_CLASSES if fitting.classes == "auto" else fitting.classes
-        asked = fitting.noise or fitting.sweeps or fitting.wanted.name != "auto"
-        if not isinstance(most, int) or asked or len(mosaic.priors):
-            return None
-        levels = np.array(sampling.distinct(self.tiles, channels, most + 1), float)
-        if len(levels) > most:
-            return None
-        unit = np.diag(np.square(levels.std(0) + (levels.std(0) == 0)))
-        mixture = Mixture(np.ones(len(levels)), levels, [unit] * len(levels))  # type: ignore[arg-type]
-        narrowing = max(min(gap for _, _, gap in mixture.neighbours()) / 20, 1e-6) ** 2
-        mixture = dataclasses.replace(mixture, covariances=mixture.covariances * narrowing)
-        winners = self.scale.redo(mixture).winners(mosaic.flat(mosaic.values))
-        shares = np.bincount(winners, minlength=len(levels)) + 1
-        return Model(dataclasses.replace(mixture, weights=shares / shares.sum()), sweeps=Sweeps())
-
-    def _is_photograph(self, mosaic: Mosaic, imaging: Imaging) -> bool:
-        """A flat, textured, 8-bit colour picture, whose settings the user has left open."""
-        values, held = self.tiles[0].values, self._held
-        flat_colour = values.dtype == np.uint8 and len(values) == 3 and not mosaic.reach[0]
-        settings = (value for name, value in vars(held).items() if name != "count")
-        free = all(value is None for value in (*settings, self.fitting.sweeps, self.fitting.family))
-        suited = self.fitting.wanted.name in ("auto", "bf-gmm") and not self.fitting.every_voxel
-        return (
-            flat_colour
-            and free
-            and suited
-            and imaging.textured
-            and imaging.classes.typical_gap() < 10
-        )
-
-    def _of_photograph(self, mosaic: Mosaic, count: int) -> Model:
-        model = photograph.fit_regions(mosaic, count, self.fitting.seed)
-        method = self.fitting.wanted.with_default_filter(self.voxel)
-        sweeps = model.sweeps if method.name == "auto" else None
-        return Model(self.scale.undo(model.mixture), method, sweeps)
-
-    def _count(self, mosaic: Mosaic) -> tuple[int, list[float]]:
-        classes = self.fitting.classes
-        if classes != "auto":
-            return classes.classes if isinstance(classes, Model) else int(classes), []
-        if len(mosaic.priors):
-            return len(mosaic.priors), []
-        depths = start.valleys(mosaic, self.fitting.seed)
-        return max(start.supported(depths), 2), np.round(depths, 3).tolist()
-
-    def _begin(self, mosaic: Mosaic, count: int) -> tuple[np.ndarray, Tuned]:
-        held, inside, rough = self._held, np.isfinite(mosaic.values[0]), False
-        channels = len(mosaic.values)
-        if held.classes or len(mosaic.priors):
-            level = next(start.ladder(mosaic, mosaic.values, first=1))
-            found = start.Start(level, held.classes or start.from_priors(mosaic, level))
-        elif self.fitting.bias == "edges":  # which says that the classes blend
-            found = start.blended(
-                mosaic, next(start.ladder(mosaic, mosaic.values, 1)), count, self.fitting.seed
-            )
-        else:
-            found = start.find_start(mosaic, count, self.fitting.seed)
-            rough = len(found.level.features) > channels
-        labels = found.labels() * inside
-        planes = mosaic.typical(labels, MEASURED_VOXELS / 2)
-        means = found.mixture.means[:, :channels]
-        imaging = rounds.first_imaging(mosaic.planes(planes), labels[planes], means, held)
-        return labels, rounds.guessed(imaging, mosaic, held, rough, found.level.variance)
-
-    def _padding(self, plateau: screening.Plateau | None, classes: Mixture) -> tuple[float, ...]:
-        """The plateau's value, if it is too far from every class to be a clipped part of one."""
-        if plateau is None:
-            return ()
-        (tile, z), (y, x) = divmod(plateau.place[0], plateau.rest.depth), plateau.place[1:]
-        value = self.tiles[tile].values[: len(self.scale.centre), z, y, x].astype(float)
-        squared = self.scale.undo(classes).log_joint(value[:, None], None)[1]
-        return tuple(value.tolist()) if squared.min() > APART**2 else ()
-
-    def _has_spare(self, mosaic: Mosaic, count: int) -> bool:
-        """Whether the voxels besides the padding cannot fill the count of classes."""
-        fitting = self.fitting
-        if (
-            not isinstance(fitting.classes, int)
-            or len(mosaic.priors)
-            or fitting.family == "histogram"
-        ):
-            return False
-        return start.supported(start.valleys(mosaic, fitting.seed, count)) < count
 
     def _for_papers(self, tuned: Tuned, large: Mosaic, trial: Trial, passes: Passes) -> Model:
-        fitting, scale, voxel = self.fitting, self.scale, self.voxel
+        fitting, scale, voxel = self.fitting, self.scene.scale, self.voxel
         method, family = fitting.wanted.with_default_filter(voxel), fitting.family or "gaussian"
-        refit = not fitting.given and not fitting.noise
+        refit = not fitting.fixes_classes and not fitting.noise
         model = Model(tuned.classes)
         if refit and method.name == "gmm":
-            model = papers.plain_mixture(large, tuned.classes, tuned.tied, family, fitting.seed)
+            model = papers.plain_mixture(large, tuned.classes, tuned.tied, family)
             if fitting.every_voxel:
                 model = Model(passes.climbed(model.mixture, model.degrees), degrees=model.degrees)
         elif family == "student":

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.filters.sweeps import Taps, blur
+from volseg.fitting.censoring import imputed
 from volseg.fitting.mosaic import Mosaic
 from volseg.models.em import VARIANCE_FLOOR
 from volseg.models.gaussian import Mixture
@@ -54,6 +55,7 @@ class Imaging:
     classes: Mixture
     blur: np.ndarray  # (3,) variances in squared voxels, along z, y and x
     correlation: np.ndarray  # (2, 3) of the noise, between voxels one and two apart
+    clipping: np.ndarray | None = None  # (2, C) the levels at which values are clipped
 
     @property
     def textured(self) -> bool:
@@ -78,7 +80,12 @@ class Imaging:
         for channel in range(channels):
             weights = _looked_up(roots[:, channel, : channel + 1], labels)
             image[channel] += (weights * noise[: channel + 1]).sum(0)
-        return image
+        return self.clipped(image)
+
+    def clipped(self, image: np.ndarray) -> np.ndarray:
+        if self.clipping is None:
+            return image
+        return image.clip(*self.clipping.astype(np.float32)[..., None, None, None])
 
     def _smooth_part(self) -> tuple[float, np.ndarray]:
         """The share of the noise's variance that is smooth, and its blur along each axis."""
@@ -109,8 +116,21 @@ def regress(mosaic: Mosaic, labels: np.ndarray, guess: Imaging) -> tuple[Regress
     return Regression.of(values, shares, found, deep, means), pure
 
 
+def unclipped(mosaic: Mosaic, labels: np.ndarray, guess: Imaging) -> Mosaic:
+    """The mosaic as it may have been before it was clipped."""
+    if guess.clipping is None:
+        return mosaic
+    means, values = guess.classes.means, mosaic.values.copy()
+    shares, inside = spread_out(_looked_up(np.eye(len(means)), labels), guess.blur), labels > 0
+    values[:, inside] = imputed(
+        mosaic.flat(values, inside), mosaic.flat(shares, inside), means, guess.clipping
+    )
+    return mosaic.with_values(values)
+
+
 def measure(mosaic: Mosaic, labels: np.ndarray, guess: Imaging, find_blur: bool) -> Imaging:
     """The imaging that best explains the values, given labels from 1."""
+    mosaic = unclipped(mosaic, labels, guess)
     if find_blur:
         guess = dataclasses.replace(guess, blur=_blur_step(mosaic, labels, guess))
     regression, pure = regress(mosaic, labels, guess)
@@ -138,6 +158,7 @@ def unbiased(seen: Imaging, truth: Imaging, simulated: Imaging) -> Imaging:
         Mixture(seen.classes.weights, means, covariances),
         (seen.blur + truth.blur - simulated.blur).clip(0, MAX_BLUR_VARIANCE),
         (seen.correlation + truth.correlation - simulated.correlation).clip(-0.5, MAX_CORRELATION),
+        seen.clipping,
     )
 
 

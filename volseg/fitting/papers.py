@@ -27,9 +27,9 @@ BINS = 128, 48, 24  # along each channel, for one, two and three channels
 FILTERED_STEPS = 5
 
 
-def plain_mixture(mosaic: Mosaic, start: Mixture, tied: bool, family: str, seed: int) -> Model:
+def plain_mixture(mosaic: Mosaic, start: Mixture, tied: bool, family: str) -> Model:
     """Plain EM on the voxels' own values. Student's t takes the likeliest degrees of freedom."""
-    points, mass = em.summarise(mosaic.flat(mosaic.values), np.random.default_rng(seed), 2**13)
+    points, mass = em.summarise(mosaic.flat(mosaic.values), np.random.default_rng(0), 2**13)
     climbs = {
         degrees: em.climb(
             start,

@@ -8,7 +8,7 @@ from typing import Any
 
 from volseg.blocks import regions, sample
 from volseg.blocks.regions import Region
-from volseg.blocks.runner import Runner, Task
+from volseg.blocks.runner import Task
 from volseg.blocks.sample import Tile
 from volseg.blocks.source import Source
 from volseg.filters.sweeps import Taps
@@ -16,8 +16,10 @@ from volseg.fitting.imaging import regress
 from volseg.fitting.mosaic import Mosaic, Scale
 from volseg.fitting.papers import settled
 from volseg.fitting.rounds import Tuned
+from volseg.fitting.scene import Scene
 from volseg.models import em
 from volseg.models.gaussian import Mixture, Moments
+from volseg.models.padding import Padding, covered
 from volseg.models.regression import Regression
 
 PIECE_VALUES = 2**22  # voxels times classes and channels, in one task
@@ -28,11 +30,7 @@ MAX_PASSES, TOLERANCE = 20, 1e-5
 class Passes:
     """Statistics of every valid voxel, from tiles that the image's shape alone decides."""
 
-    sources: Sequence[Source]
-    bounds: Region
-    scale: Scale
-    reach: Taps
-    runner: Runner
+    scene: Scene
 
     def regressed(self, tuned: Tuned) -> Tuned:
         """One pass: the classes' shares, means and noise, given the tuned method's labels."""
@@ -52,16 +50,21 @@ class Passes:
         return settled(em.climb(mixture, expect, mixture.tied, MAX_PASSES, TOLERANCE))
 
     def _over(self, statistic: Callable[[Mosaic], Any], classes: int) -> Any:
-        sources = self.sources
+        scene, sources = self.scene, self.scene.sources
         voxels = max(PIECE_VALUES / classes / (1 + sources[0].channels), 2**12)
         step = regions.grow((1,) * 4, sources[0].shape, voxels, (0, 1, 1, 1))
         tasks = (
-            Task(sources, region, (region, self.scale, self.reach, statistic), regions.size(region))
-            for region in regions.cells(self.bounds, step)
+            Task(
+                sources,
+                region,
+                (region, scene.scale, scene.mosaic.reach, scene.fills, statistic),
+                regions.size(region),
+            )
+            for region in regions.cells(scene.bounds, step)
         )
         needed = 32 * PIECE_VALUES
         needed += sum(math.prod(step) * source.voxel_bytes + source.overhead for source in sources)
-        return self.runner.reduce("fit", _of_tile, tasks, regions.size(self.bounds), needed)
+        return scene.runner.reduce("fit", _of_tile, tasks, regions.size(scene.bounds), needed)
 
 
 def _of_tile(
@@ -69,10 +72,11 @@ def _of_tile(
     region: Region,
     scale: Scale,
     reach: Taps,
+    fills: Sequence[Padding],
     statistic: Callable[[Mosaic], Any],
 ) -> Any:
     blocks = [source.read(region)[:, 0] for source in sources]
-    tile = Tile(blocks[0], sample.valid_voxels(blocks), region, region)
+    tile = Tile(blocks[0], sample.valid_voxels(blocks) & ~covered(fills, blocks[0]), region, region)
     return statistic(Mosaic.of([tile], scale, reach)) if tile.valid.any() else None
 
 

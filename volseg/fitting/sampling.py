@@ -22,12 +22,9 @@ def draw(
     inputs: Inputs, source: Source, classes: int, reach: Taps, seed: int, runner: Runner
 ) -> list[Tile]:
     """Tiles of `source` inside the inputs' mask, with at least `classes` distinct values."""
-    sources = (source, *(inputs.sources()[-1:] if inputs.mask is not None else ()))
-    weights = [share**-0.5 if share else 0.0 for share in reach]
-    draw = functools.partial(sample.draw, sources, runner, seed, weights)
-    where = locate_mask(inputs, sources, runner)
-    tiles = draw(where)
-    place = inputs.name + (f" inside {inputs.mask_name}" if where else "")
+    sources, tiles = _with_mask(inputs, source), tiles_of(inputs, source, reach, seed, runner)
+    draw = functools.partial(sample.draw, sources, runner, seed, _lengths(reach))
+    place = inputs.name + (f" inside {inputs.mask_name}" if inputs.mask is not None else "")
     if not tiles:
         tiles = draw(sample.survey(sources, runner))
     if not tiles:
@@ -51,6 +48,29 @@ def draw(
     # A rare value of an image that has only a few may lie in a sliver.
     varied = len(distinct(tiles, channels, MANY_VALUES)) == MANY_VALUES
     return _without_slivers(tiles) if varied else tiles
+
+
+def tiles_of(
+    inputs: Inputs,
+    source: Source,
+    reach: Taps,
+    seed: int,
+    runner: Runner,
+    values: int = sample.SAMPLE_VALUES,
+) -> list[Tile]:
+    """Tiles of `source` inside the inputs' mask, whatever they hold."""
+    sources = _with_mask(inputs, source)
+    return sample.draw(
+        sources, runner, seed, _lengths(reach), locate_mask(inputs, sources, runner), values
+    )
+
+
+def _with_mask(inputs: Inputs, source: Source) -> tuple[Source, ...]:
+    return (source, *(inputs.sources()[-1:] if inputs.mask is not None else ()))
+
+
+def _lengths(reach: Taps) -> list[float]:
+    return [share**-0.5 if share else 0.0 for share in reach]
 
 
 def _without_slivers(tiles: list[Tile]) -> list[Tile]:

@@ -17,9 +17,19 @@ from volseg.filters.sweeps import Sweeps, blur
 from volseg.fitting.imaging import Imaging
 from volseg.fitting.mosaic import Mosaic
 from volseg.models.gaussian import Mixture
+from volseg.models.padding import dilated
 
 PROBE = 0.05  # of a knob, to find the score's slope
 CAUTION = 0.004  # the share of the score that turning a knob by one must save
+RARE, MAX_CARE = 0.1, 10  # of an equal share; and the most that a rare voxel counts for
+# Past these, the sweeps only learn to copy the labels that they were tuned on.
+BOUNDS = {
+    "gain_growth": (0.03, 3),
+    "coupling_growth": (0.5, 20),
+    "centre": (0.15, 1.5),
+    "feedback": (0.3, 3.5),
+}
+TEXTURED_CAUTION = 0.03  # a simulation shows texture only roughly
 MAX_SCORED = 2**16  # voxels times classes
 
 
@@ -32,6 +42,7 @@ class Trial:
     voxels: np.ndarray  # flat indices
     truth: np.ndarray  # (K, voxels)
     weights: np.ndarray  # (voxels,)
+    imaging: Imaging
 
     @classmethod
     def of(
@@ -42,12 +53,15 @@ class Trial:
         # Errors lie near the boundaries, so voxels there are scored more often, and count for less.
         level = np.where(labels > 0, labels, np.nan).astype(np.float32)[None]
         edge = abs(blur(level, 0.25 * np.ceil(mosaic.reach)) - level)[0] > 1e-3
-        odds = (mosaic.counted * np.where(edge, 1, 0.15)).ravel()
+        care = _care(mosaic, labels, count)
+        odds = (mosaic.counted * np.where(edge, 1, 0.15) * care).ravel()
         odds = np.minimum(odds * (2 * MAX_SCORED / count / odds.sum()), 1)
         voxels = np.flatnonzero(random.random(odds.size) < odds)
         truth = labels.ravel()[voxels] == np.arange(1, count + 1)[:, None]
-        weights = (odds[voxels] * np.count_nonzero(mosaic.counted)) ** -0.5
-        return cls(mosaic, classes, voxels, truth.astype(np.float32), weights.astype(np.float32))
+        weights = (odds[voxels] * np.count_nonzero(mosaic.counted) / care.ravel()[voxels]) ** -0.5
+        return cls(
+            mosaic, classes, voxels, truth.astype(np.float32), weights.astype(np.float32), imaging
+        )
 
     def gaps(self, probability: np.ndarray) -> np.ndarray:
         found = probability.reshape(len(self.truth), -1).take(self.voxels, 1)
@@ -59,6 +73,20 @@ class Trial:
     def score(self, sweeps: Sweeps) -> float:
         residual = self.residual(sweeps)
         return float(residual @ residual)
+
+
+def _care(mosaic: Mosaic, labels: np.ndarray, count: int) -> np.ndarray:
+    """What each voxel counts for: more in and about a rare class, which could else be given up."""
+    shares = np.bincount(labels[mosaic.counted], minlength=count + 1)[1:] / np.count_nonzero(
+        mosaic.counted
+    )
+    care = np.ones(labels.shape, np.float32)
+    for index in np.flatnonzero(shares < RARE / count) if count > 2 else ():
+        near = dilated(labels == index + 1, 2, tuple(np.flatnonzero(mosaic.reach)))
+        np.maximum(
+            care, near * np.float32(min(RARE / count / (shares[index] + 1e-9), MAX_CARE)), out=care
+        )
+    return care
 
 
 def first_guess(imaging: Imaging, classes: Mixture, reach: np.ndarray, count: int) -> Sweeps:
@@ -95,7 +123,12 @@ def _knobs(trial: Trial, fixed_coupling: bool) -> list[Callable[[Sweeps, float],
     reach = np.array(trial.mosaic.reach)
 
     def times(*names: str, rate: float = 1) -> Any:
-        return lambda s, by: {name: getattr(s, name) * math.exp(rate * by) for name in names}
+        return lambda s, by: {
+            name: float(
+                np.clip(getattr(s, name) * math.exp(rate * by), *BOUNDS.get(name, (0, math.inf)))
+            )
+            for name in names
+        }
 
     def plus(name: str, step: Any, low: float = -math.inf, high: float = math.inf) -> Any:
         return lambda s, by: {name: np.clip(getattr(s, name) + step * by, low, high).tolist()}
@@ -111,13 +144,18 @@ def _knobs(trial: Trial, fixed_coupling: bool) -> list[Callable[[Sweeps, float],
         plus("match", 0.1 * reach, -0.25, 0.36),
         plus("start", 0.3 * reach, -0.5, 0.36),
         plus("window", 0.1 * reach, 0, 0.46),
-        plus("start_rarity", 0.5),
-        plus("rarity", 0.2),
+        plus("start_rarity", 0.5, -0.7, 0.7),
+        plus("rarity", 0.2, -0.4, 0.4),
     ]
     if not fixed_coupling:
         knobs.append(times("coupling", "gain"))
     if not trial.classes.tied:
         knobs.append(times("spread", rate=0.5))
+    # Clipping moves a class's mean inwards, and with it the boundary, which a shift moves back.
+    moved = (trial.imaging.classes.means != trial.classes.means).any(1)
+    for index in np.flatnonzero(moved):
+        step = 0.1 * trial.classes.typical_gap() ** 2 * np.eye(len(moved))[index]
+        knobs.append(lambda s, by, step=step: {"shifts": np.add(s.shifts or 0, step * by)})
     for axis in np.flatnonzero((reach > 0) & (reach < 0.8)):  # Thick slices may still be alike.
         knobs.append(plus("window", 0.1 * np.eye(3)[axis], 0, 0.46))
     return knobs
@@ -144,7 +182,7 @@ def tune(trial: Trial, begin: Sweeps, steps: int, fixed_coupling: bool) -> Sweep
             break
         slopes = (np.array([residual_at(row) for row in amounts + PROBE * eye]) - residual) / PROBE
         curvature = (slopes @ slopes.T).astype(float)
-        caution = CAUTION * score
+        caution = score * (TEXTURED_CAUTION if trial.imaging.textured else CAUTION)
         downhill = -(slopes @ residual + caution * amounts)
         for _ in range(4):
             stiffness = caution * eye + damping * (score * eye + np.diag(curvature.diagonal()))

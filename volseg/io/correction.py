@@ -1,23 +1,32 @@
 """The image as the block functions see it: with its bias undone, and its priors as channels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from volseg.blocks.regions import Region, Shape, extent
 from volseg.blocks.source import Source, View
 from volseg.models.field import Field
+from volseg.models.padding import Padding
 from volseg.models.softmax import total
 
 PRIOR_FLOOR = 0.01  # an atlas is never sure enough to overrule the image
 
 
 class Corrected(View):
-    def __init__(self, image: Source, field: Field) -> None:
+    """Padding keeps its value, by which the block function knows it."""
+
+    def __init__(self, image: Source, field: Field, fills: Sequence[Padding]) -> None:
         super().__init__(image)
         self.field, self.dtype = field, np.dtype(np.float32)
+        self.fills = [padding for padding in fills if not padding.corrected]
 
     def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
-        z, y, x = np.ogrid[region[1:]]
-        return self.field.corrected(blocks[0], (z, y, x))
+        (image,) = blocks
+        values = self.field.corrected(image, tuple(np.ogrid[region]))
+        for padding in self.fills:
+            np.copyto(values, image, "unsafe", padding.equals(image))
+        return values
 
 
 class WithPriors(View):
@@ -43,7 +52,29 @@ class FieldMap(Source):
         self.channels, self.dtype = channels, np.dtype(np.float32)
 
     def read(self, region: Region) -> np.ndarray:
-        values, (z, y, x) = np.ones((self.channels, *extent(region)), "f4"), np.ogrid[region[1:]]
+        values, places = np.ones((self.channels, *extent(region)), "f4"), tuple(np.ogrid[region])
         for channel in range(self.channels):
-            values[channel] = self.field.at((z, y, x), channel) if self.field else 1
+            values[channel] = self.field.at(places, channel) if self.field else 1
         return values
+
+
+class Everywhere(Source):
+    """The mask that leaves nothing out."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.channels, self.dtype = shape, 1, np.dtype(bool)
+
+    def read(self, region: Region) -> np.ndarray:
+        return np.broadcast_to(True, (1, *extent(region)))
+
+
+class WithoutRows(View):
+    """A mask without a range of rows in each slice."""
+
+    def __init__(self, mask: Source, rows: tuple[int, ...]) -> None:
+        super().__init__(mask)
+        self.rows = rows
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        y = np.arange(region[2].start, region[2].stop)[:, None]
+        return blocks[0] & ((y < self.rows[0]) | (y >= self.rows[1]))

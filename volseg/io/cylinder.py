@@ -1,7 +1,9 @@
 """The mask of a scanned core: a cylinder along z, fitted with its tilt and never stored."""
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +19,10 @@ from volseg.io.volume import Volume
 HEIGHTS = 9
 CHORDS = 24  # across each of y and x, at each height
 BAND = 3  # rows averaged into one chord
-RIM = 1.0  # voxels left out, which are part core and part air
+RIM = 1.0  # the least depth that is left out, because its voxels are part core and part air
+EDGE_WIDTHS = 1.7  # and that depth for a blurred wall, in standard deviations of the blur
+RING = 0.12  # of a chord: a bright run that is no longer, outside a gap, may be no part of the core
+GONE, WHOLE = 0.5, 0.9  # a slice's share of solid beside the usual one, past an end and within it
 PLANE_BYTES = 2**25  # a larger slice is read only along its chords
 
 Chord = tuple[int, int, float, np.ndarray]
@@ -31,6 +36,14 @@ class Cylinder:
     slope: tuple[float, float]  # of the centre, per unit of z
     radius: float
     scale: tuple[float, float]  # the spacing along z and y
+    ends: tuple[float, float] = (-math.inf, math.inf)  # the first slice and the last
+
+    def depths(self, chord: Chord) -> np.ndarray:
+        """How far inside the wall each of a chord's values lies, measured in its slice."""
+        z, axis, at, profile = chord
+        y, x = (at, np.arange(len(profile))) if axis == 2 else (np.arange(len(profile)), at)
+        down, across = np.add(self.centre, np.multiply(self.slope, z * self.scale[0]))
+        return self.radius - np.hypot(np.multiply(y, self.scale[1]) - down, x - across)
 
 
 class CylinderMask(Source):
@@ -53,6 +66,8 @@ class CylinderMask(Source):
         x = x.astype(np.int32)
         inside = x >= np.ceil(middle - half).astype(np.int32)
         inside &= x <= np.floor(middle + half).astype(np.int32)
+        if np.isfinite(shape.ends).any():
+            inside &= (shape.ends[0] <= z) & (z <= shape.ends[1])
         return np.broadcast_to(inside, (1, *regions.extent(region)))
 
     def stamp(self) -> Any:
@@ -68,26 +83,104 @@ def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
     source, (_, depth, height, width) = image.source, image.grid.shape
     z_step, y_step, x_step = map(abs, image.grid.step[1:])
     scale = (z_step / x_step, y_step / x_step)
-    planes = sorted({int(depth * (n + 0.5) / HEIGHTS) for n in range(HEIGHTS)})
-    slices = [(slice(0, 1), slice(z, z + 1), slice(0, height), slice(0, width)) for z in planes]
-    tasks = [Task([source], plane, (plane,)) for plane in slices]
-    found = runner.gather("outline", _chords, tasks, fitting_memory(source))
-    chords = [chord for plane in found for chord in plane]
+
+    def chords_at(*planes: int) -> list[Chord]:
+        slices = [(slice(0, 1), slice(z, z + 1), slice(0, height), slice(0, width)) for z in planes]
+        tasks = [Task([source], plane, (plane,)) for plane in slices]
+        found = runner.gather("outline", _chords, tasks, fitting_memory(source))
+        return [chord for plane in found for chord in plane]
+
+    chords = chords_at(*sorted({int(depth * (n + 0.5) / HEIGHTS) for n in range(HEIGHTS)}))
     for cut in _air_levels([profile for *_, profile in chords]):
-        points = _wall_points(chords, cut, scale)
-        if len(points) >= CHORDS and (cylinder := _fit_wall(points, scale)):
-            return cylinder
+        # A sleeve, or the bright rim of the field of view, lies outside a gap of air.
+        walls = (_wall_points(chords, cut, scale, past_ring) for past_ring in (True, False))
+        fits = [
+            found
+            for points in walls
+            if len(points) >= CHORDS and (found := _fit_wall(points, scale))
+        ]
+        if fits:
+            wall = fits[0] if _is_hollow(chords, cut, fits[0], fits[-1]) else fits[-1]
+            rim = max(RIM, EDGE_WIDTHS * _edge_width(chords, wall))
+            first, last = _ends(chords, chords_at, cut, wall, depth)
+            along = math.floor(rim / 2 / scale[0])
+            return dataclasses.replace(
+                wall, radius=wall.radius - rim, ends=(first + along, last - along)
+            )
     raise InputError(
         f"Found no bright, round core along z in {image.name}. "
         "Give a mask file instead: one outline, drawn on any slice, will do."
     )
 
 
-def _wall_points(chords: list[Chord], cut: float, scale: tuple[float, float]) -> np.ndarray:
+def _is_hollow(chords: list[Chord], cut: float, inner: Cylinder, outer: Cylinder) -> bool:
+    """Whether air lies all round just outside the inner wall, and within the outer one."""
+    if outer.radius < inner.radius + 2:
+        return False
+    outside = np.concatenate([c[3][abs(inner.depths(c) + 1.5) < 0.75] for c in chords])
+    return bool(len(outside) and np.mean(outside < cut) > 0.9)
+
+
+def _edge_width(chords: list[Chord], wall: Cylinder) -> float:
+    """The standard deviation of the wall's blur, from its steepest rise, less the chords' own."""
+    band = max(BAND, max(len(chord[3]) for chord in chords) // 500)
+    reach = 2 * band
+    depths = np.concatenate([wall.depths(chord) for chord in chords])
+    values = np.concatenate([chord[3] for chord in chords])
+    shells = [values[abs(depths - depth) < 0.5] for depth in range(-reach, reach + 1)]
+    profile = np.array([shell.mean() for shell in shells if len(shell)])
+    if len(profile) <= reach + 2 or (steepest := np.diff(profile).max()) <= 0:
+        return 0.0
+    width = (np.median(profile[-reach // 2 :]) - profile.min()) / steepest / math.sqrt(2 * math.pi)
+    return min(math.sqrt(max(width**2 - (band**2 + 2) / 12, 0)), wall.radius / 20)
+
+
+def _ends(
+    chords: list[Chord],
+    chords_at: Callable[..., list[Chord]],
+    cut: float,
+    wall: Cylinder,
+    depth: int,
+) -> list[float]:
+    """The first and last slices that the core fills, or infinity where it leaves the image."""
+
+    def solid_share(found: list[Chord]) -> float:
+        inside = np.concatenate([chord[3][wall.depths(chord) > 2 * RIM] for chord in found])
+        return float(np.mean(inside > cut)) if len(inside) else 0.0
+
+    shares = {z: solid_share(list(group)) for z, group in itertools.groupby(chords, lambda c: c[0])}
+    usual = float(
+        np.median([share for share in shares.values() if share >= GONE * max(shares.values())])
+    )
+    filled = [z for z, share in shares.items() if share >= WHOLE * usual]
+    ends = []
+    for outside, inside, beyond in ((0, filled[0], -math.inf), (depth - 1, filled[-1], math.inf)):
+        if outside == inside or solid_share(chords_at(outside)) >= GONE * usual:
+            ends.append(beyond)
+            continue
+        while abs(inside - outside) > 1:
+            middle = (inside + outside) // 2
+            if solid_share(chords_at(middle)) >= WHOLE * usual:
+                inside = middle
+            else:
+                outside = middle
+        ends.append(inside)
+    return ends
+
+
+def _wall_points(
+    chords: list[Chord], cut: float, scale: tuple[float, float], past_ring: bool
+) -> np.ndarray:
     """The (z, y, x) at which each chord first and last passes a level."""
     points = []
     for z, axis, at, profile in chords:
         solid = np.flatnonzero(profile > cut)
+        if past_ring:
+            runs = np.split(solid, np.flatnonzero(np.diff(solid) > 1) + 1)
+            for end in (0, -1):
+                if len(runs) > 1 and len(runs[end]) < RING * len(profile):
+                    del runs[end]
+            solid = np.concatenate(runs)
         for end, outward in zip(solid[[0, -1]], (-1, 1), strict=True) if len(solid) > 4 else ():
             if 0 <= end + outward < len(profile):
                 edge = end + outward * (profile[end] - cut) / (
@@ -152,7 +245,7 @@ def _fit_wall(points: np.ndarray, scale: tuple[float, float]) -> Cylinder | None
     def gaps(shape: np.ndarray) -> np.ndarray:
         offset, slope = across - shape[:2] - np.outer(z - middle, shape[2:4]), shape[2:4]
         along = (offset @ slope) ** 2 / (1 + slope @ slope)
-        return np.sqrt((offset**2).sum(1) - along) - shape[4]
+        return np.sqrt(np.maximum((offset**2).sum(1) - along, 0)) - shape[4]
 
     centre = np.median(across, 0)
     shape = np.array([*centre, 0, 0, np.median(np.hypot(*(across - centre).T))])
@@ -162,6 +255,4 @@ def _fit_wall(points: np.ndarray, scale: tuple[float, float]) -> Cylinder | None
     if on_wall.mean() < 0.4 or shape[4] < 4 * RIM or math.hypot(*shape[2:4]) > 1:
         return None
     y, x, down, sideways, radius = shape.tolist()
-    return Cylinder(
-        (y - down * middle, x - sideways * middle), (down, sideways), radius - RIM, scale
-    )
+    return Cylinder((y - down * middle, x - sideways * middle), (down, sideways), radius, scale)

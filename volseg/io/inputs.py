@@ -13,13 +13,14 @@ from volseg.blocks.source import Channels, Source
 from volseg.errors import InputError
 from volseg.grid import Grid
 from volseg.io import masks
-from volseg.io.correction import Corrected, WithPriors
+from volseg.io.correction import Corrected, Everywhere, WithoutRows, WithPriors
 from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder, fitting_memory
 from volseg.io.formats import open_uncropped
 from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage, staging_memory
 from volseg.io.selection import Selection
 from volseg.io.volume import InFile, Volume, volume_of
 from volseg.models.field import Field
+from volseg.models.padding import Padding
 
 CYLINDER = "cylinder"
 
@@ -41,6 +42,7 @@ class Inputs:
     others: tuple[Inputs, ...] = ()  # read beside the image: guides, priors, further layers
     flags: bool = False  # whether the image itself is read as a mask
     field: Field | None = None  # the bias to undo
+    fills: tuple[Padding, ...] = ()  # which that leaves as they are
 
     @classmethod
     def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> Inputs:
@@ -94,12 +96,15 @@ class Inputs:
         image = masks.as_mask(self.images[0]) if self.flags else self.joined()
         found = [image.source]
         if self.field:
-            if self.field.shape != image.source.shape[1:]:
+            frames, *shape = image.source.shape
+            if self.field.shape != tuple(shape) or (
+                self.field.drift and self.field.frames != frames
+            ):
                 raise InputError(
                     f"The model's bias field belongs to an image of another shape than "
                     f"{self.name}. Add --bias to fit it a new one."
                 )
-            found = [Corrected(image.source, self.field)]
+            found = [Corrected(image.source, self.field, self.fills)]
         for other in self.others:
             beside = (Volume(source, other.grid, other.name) for source in other.sources())
             found += [masks.place(volume, image, self.uncropped) for volume in beside]
@@ -110,10 +115,14 @@ class Inputs:
             found.append(CylinderMask(self.mask, image.grid.shape))
         return tuple(found)
 
-    def with_priors(self, field: Field | None) -> tuple[Source, ...]:
+    def with_priors(
+        self, field: Field | None, fills: tuple[Padding, ...] = (), bar: tuple[int, ...] = ()
+    ) -> tuple[Source, ...]:
         """The corrected image with the others, which are priors, as channels; then any mask."""
-        image, *priors = dataclasses.replace(self, field=field).sources()
+        image, *priors = dataclasses.replace(self, field=field, fills=fills).sources()
         mask = [priors.pop()] if self.mask is not None else []
+        if bar:
+            mask = [WithoutRows(mask[0] if mask else Everywhere(image.shape), bar)]
         return (WithPriors(image, *priors) if priors else image, *mask)
 
     def beside(self, other: Inputs) -> Inputs:

@@ -9,6 +9,7 @@ import numpy as np
 from volseg.models.softmax import winners
 from volseg.models.value import ArrayValue
 
+TELLING = 0.05  # of the best channel's contrast: a channel with less is empty or only noise
 PIECE = 2**15  # voxels, whose arrays stay in the cache
 
 
@@ -96,6 +97,12 @@ class Mixture(ArrayValue):
 
     def typical_gap(self) -> float:
         return float(np.median([gap for _, _, gap in self.neighbours()]))
+
+    @property
+    def order(self) -> np.ndarray:
+        """The classes by rising mean of the first channel that tells them apart."""
+        contrast = np.ptp(self.means, axis=0) / np.sqrt(self.pooled.diagonal())
+        return np.lexsort(self.means.T[contrast >= TELLING * contrast.max()][::-1])
 
     def take(self, order: np.ndarray) -> Mixture:
         return Mixture(self.weights[order], self.means[order], self.covariances[order])

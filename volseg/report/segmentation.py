@@ -39,12 +39,13 @@ def report(recipe: Segmentation, runner: Runner, record: dict[str, Any] | None =
     about = f"{format_shape(grid.lengths(grid.dims))} ({', '.join(grid.dims)})"
     parts: list[page.Markup | str] = [
         f"{about}, {summary.describe_spacing(grid)}.",
+        summary.verdict_text(model),
         page.section("Volumes" if record else "Classes", page.table(table, ["", *rows[0]])),
         page.section("Slices", *_pictures(shown, grid, limits)),
     ]
     if not record:
         seconds = views.estimate_seconds(recipe.job(), bounds, runner)
-        parts[1:1] = [f"{summary.estimate(seconds, runner.slots)} The shares are the sample's."]
+        parts[2:2] = [f"{summary.estimate(seconds, runner.slots)} The shares are the sample's."]
         outlying = views.compute(job, views.outlying(bounds), runner)
         parts.append(page.section("Centre, rim and ends", *_pictures(outlying, grid, limits)))
     caption = "The first channel, on a square-root scale. Voxels that mix classes lie between them."

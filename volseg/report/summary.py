@@ -10,7 +10,6 @@ from volseg.model import Model
 from volseg.units import format_shape, unit_symbol
 
 SHOWN_CHANNELS = 4
-SMOOTH_RESIDUE = 0.5  # a correlation that noise alone seldom has
 Rows = list[list[str]]
 
 
@@ -36,7 +35,7 @@ def _numbers(values: Iterable[float], style: str = ".5g") -> str:
 
 
 def setting_rows(model: Model, grid: Grid) -> Rows:
-    """Each row is named as the option that overrides it."""
+    """A row that an option overrides is named as that option is."""
     method, dims = model.method, grid.spatial_dims
 
     def per_axis(values: tuple[float, ...]) -> str:
@@ -51,6 +50,10 @@ def setting_rows(model: Model, grid: Grid) -> Rows:
         "correlation": per_axis(model.correlation),
         "blur": per_axis(model.blur) + " (voxels)",
         "bias": _bias(model),
+        "padding": _padding(model),
+        "thresholds": _numbers(model.thresholds),
+        "preset": model.preset,
+        "objects": model.brightness and "each has its own brightness; the mean is the dim ones'",
     }
     if model.degrees:
         rows["family"] = f"student, {model.degrees:g} degrees of freedom"
@@ -69,11 +72,36 @@ def setting_rows(model: Model, grid: Grid) -> Rows:
 def _bias(model: Model) -> str:
     field = model.field
     if field is None:
-        smooth = max(model.correlation) >= SMOOTH_RESIDUE
-        return "none fitted; if the brightness is uneven, add --bias" * smooth
-    z, y, x = np.ix_(*(np.linspace(0.15, 0.85, 9) * (length - 1) for length in field.shape))
-    low, high = np.quantile(field.at((z, y, x), 0), [0.05, 0.95])
-    return f"{field.kind}, mostly from {low:.3g} to {high:.3g}"
+        return ""
+    sizes = field.frames, *field.shape
+    places = np.ix_(*(np.linspace(0.15, 0.85, 9) * (length - 1) for length in sizes))
+    low, high = np.quantile(field.at(places, 0), [0.05, 0.95])
+    return f"{field.kind}, mostly from {low:.3g} to {high:.3g}" + ", and over time" * bool(
+        field.drift
+    )
+
+
+def _padding(model: Model) -> str:
+    parts = []
+    for padding in model.fills:
+        value = f"a flat {_numbers(padding.value)}"
+        if not padding.labelled:
+            parts.append(f"{value} has the label 0 (--label-padding gives it a class)")
+        else:
+            label = model.nearest_class(padding.value) + 1
+            own = np.allclose(model.means[label - 1], padding.value)
+            parts.append(f"{value} {'is' if own else 'joins'} class {label}")
+    if model.bar:
+        parts.append(
+            f"rows {model.bar[0]} to {model.bar[1] - 1} are an information bar, with the label 0"
+        )
+    return "; ".join(parts)
+
+
+def verdict_text(model: Model) -> str:
+    return " ".join(
+        [f"Verdict: {model.verdict or 'none was recorded with this model'}.", *(model.doubts or ())]
+    )
 
 
 def class_rows(model: Model) -> Rows:

@@ -29,7 +29,17 @@ from volseg.tissues.maps import TISSUES, Maps
 NAMES = "CSF", "grey matter", "white matter"
 # Where CSF, grey and white matter rank in brightness.
 CONTRASTS = {"t1": (0, 1, 2), "t2": (2, 1, 0), "pd": (2, 1, 0), "flair": (0, 2, 1)}
-COLUMNS = "label", "tissue", "voxels", "share", "volume", "partial_volume", "unit"
+COLUMNS = (
+    "label",
+    "tissue",
+    "voxels",
+    "share",
+    "volume",
+    "partial_volume",
+    "unit",
+    "assumed_spacing",
+    "verdict",
+)
 
 
 class _NotZero(View):
@@ -69,7 +79,7 @@ class Brain:
             inputs = dataclasses.replace(inputs, mask=inside)
         # On T1 the commonest edge is known to be the one between grey and white matter.
         known = self.contrast in (None, "t1") and not inputs.others
-        bias = ("edges" if known else "multiplicative") if self.bias else None
+        bias = ("edges" if known else "multiplicative") if self.bias else "none"
         # Tissues blend, so free covariances would hand the mixed voxels to the widest class.
         fitting = Fitting(3, covariance="tied", bias=bias, seed=self.seed)
         return Segmentation(inputs, fitting, ("label", "probability"), fitted=self.model)
@@ -113,7 +123,7 @@ class Brain:
         assert model is not None
         if not inputs.others:
             order = np.array(CONTRASTS[self.contrast or "t1"])
-            model = dataclasses.replace(model, mixture=model.mixture.take(order))
+            model = model.take(order)
             outline.check_weighting(model, inputs.name, self.contrast)
         return dataclasses.replace(staged, model=model)
 
@@ -150,6 +160,8 @@ class Brain:
                 f"{count * size:.10g}",
                 f"{part * size:.7g}",
                 unit,
+                grid.assumed_spacing,
+                self.model and self.model.verdict,
             )
             for label, name, count, part in zip((1, 2, 3), NAMES, counts, sums, strict=True)
         ]

@@ -1,0 +1,117 @@
+"""Holding the tuned sweeps to the image itself, which a simulation may not resemble."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from volseg.filters.sweeps import Sweeps
+from volseg.fitting.held import Held
+from volseg.fitting.mosaic import Mosaic
+from volseg.fitting.rounds import CLEAR_GAP, Tuned
+from volseg.fitting.start import Start
+from volseg.models.padding import dilated
+
+PLAINLY = 0.6  # of the step from one class to the next: a level voxel this far along is the next's
+TOLERATED = 0.03  # the share of a class that the sweeps may erase
+SWOLLEN = 1.0  # a rare class may hold this much more contrast than the image does about it
+RARE, MUCH_BETTER = 0.02, 0.8
+LIGHT_BLUR = 0.2  # a side tap
+GLOW = 3  # voxels, over which blur spreads an object's contrast
+TRIES, RARITY_STEP = 6, 0.04
+
+
+def restrained(tuned: Tuned, large: Mosaic, start: Start, planes: np.ndarray, held: Held) -> Tuned:
+    """Sweeps that erase nothing that the image plainly shows, and swell no rare class.
+
+    `large` holds these `planes` of the start's mosaic.
+    """
+    if start.rough or held.coupling or len(large.priors):
+        return tuned
+    where = start.level.where[planes] & large.counted
+    blurred, means = large.flat(start.level.features[:, planes], where), start.mixture.means
+    pairs = [pair for a, b, _ in start.mixture.neighbours() for pair in ((a, b), (b, a))]
+    # Blur pulls a small thing's level voxels inwards, and the regression may overshoot.
+    levels, weakened = (means + tuned.classes.means) / 2, False
+    for _ in range(TRIES):
+        labels, sweeps = large.classify(tuned.classes, tuned.sweeps)[0], tuned.sweeps
+        if _overshoot(labels, start.level.features[:, planes], means, pairs) > TOLERATED / 3:
+            calmer = {name: getattr(sweeps, name) ** 0.5 for name in ("centre", "feedback")}
+            sweeps = dataclasses.replace(sweeps, **calmer)
+        elif max(_erased(labels[where], blurred, means, *pair) for pair in pairs) > TOLERATED:
+            weaker = {
+                name: getattr(sweeps, name) / 2 for name in ("coupling", "rarity", "start_rarity")
+            }
+            sweeps, weakened = dataclasses.replace(sweeps, **weaker), True
+        elif not weakened and sweeps.count and _swelling(labels, large, levels) > SWOLLEN:
+            sweeps = dataclasses.replace(sweeps, rarity=sweeps.rarity + RARITY_STEP)
+        else:
+            break
+        tuned = dataclasses.replace(tuned, sweeps=sweeps)
+    return _unless_threshold_fits_better(tuned, large) if held.count is None else tuned
+
+
+def _overshoot(
+    labels: np.ndarray, values: np.ndarray, means: np.ndarray, pairs: list[tuple[int, int]]
+) -> float:
+    """The share of any class's surroundings that has the label of the class two steps away.
+
+    Undoing the blur overshoots where an object is much dimmer than its class.
+    """
+    worst = 0.0
+    for (own, middle), (same, far) in itertools.product(pairs, pairs):
+        step = means[far] - means[middle]
+        if middle == same and step @ (means[own] - means[middle]) < 0 and own != far:
+            near = np.tensordot(step, values, 1) > step @ means[middle] + step @ step / 3
+            strays = np.count_nonzero(near & (labels == own + 1))
+            worst = max(worst, float(strays / (np.count_nonzero(near) + 100)))
+    return worst
+
+
+def _unless_threshold_fits_better(tuned: Tuned, large: Mosaic) -> Tuned:
+    """With little noise, the labels that explain the image best when blurred are the best."""
+    if tuned.classes.typical_gap() < CLEAR_GAP or not tuned.sweeps.count:
+        return tuned
+
+    def misfit(sweeps: Sweeps) -> float:
+        imaging = tuned.imaging
+        expected = imaging.clipped(imaging.expected(large.classify(tuned.classes, sweeps)[0]))
+        return float(np.square(large.flat(large.values - expected)).sum())
+
+    thresholds = Sweeps(), Sweeps(start=tuple(np.multiply(large.reach, LIGHT_BLUR)))
+    least, best = min(((misfit(each), each) for each in thresholds), key=lambda pair: pair[0])
+    return (
+        dataclasses.replace(tuned, sweeps=best)
+        if least < MUCH_BETTER * misfit(tuned.sweeps)
+        else tuned
+    )
+
+
+def _erased(
+    labels: np.ndarray, values: np.ndarray, means: np.ndarray, own: int, other: int
+) -> float:
+    """The share of the other class that has this one's label.
+
+    Noise strays as far towards that class as away from it, and erased structure only towards.
+    """
+    step = means[other] - means[own]
+    along = step @ (values[:, labels == own + 1] - means[own][:, None]) / (step @ step + 1e-30)
+    towards = np.count_nonzero((along > PLAINLY) & (along < 1.5))
+    away = np.count_nonzero(along < -PLAINLY)
+    excess = towards - away - 2 * np.sqrt(towards + away)
+    return float(excess / (np.count_nonzero(labels == other + 1) + towards + 1))
+
+
+def _swelling(labels: np.ndarray, mosaic: Mosaic, means: np.ndarray) -> float:
+    """The rare classes' contrast in the labels over that in the image, which blur conserves."""
+    counts = np.bincount(labels[mosaic.counted], minlength=len(means) + 1)[1:]
+    labelled = shown = 1.0
+    for rare in np.flatnonzero((counts > 0) & (counts < RARE * counts.sum())):
+        near = dilated(labels == rare + 1, GLOW, mosaic.axes) & mosaic.counted
+        found = labels[near] - 1
+        if (around := found[found != rare]).size:
+            step = means[rare] - means[around].mean(0)
+            residual = (mosaic.flat(mosaic.values, near) - means[found].T).sum(1)
+            labelled += counts[rare]
+            shown += counts[rare] + step @ residual / (step @ step + 1e-30)
+    return labelled / max(shown, 1)

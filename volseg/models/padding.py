@@ -1,0 +1,56 @@
+"""A flat value that is no part of a scan, and where a block holds it."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+PATCH_RADIUS = 2
+SLIVER = 6  # how far from a patch its value still counts, as where a circle meets the frame
+PLANE = 1, 2
+
+
+@dataclass(frozen=True)
+class Padding:
+    value: tuple[float, ...]  # one a channel
+    patches: bool = False  # the scan holds this value too, so only flat patches are padding
+    labelled: bool = False  # it takes the nearest class, and not the label 0
+    corrected: bool = False  # it has this value once a bias field is undone, as in format 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", tuple(map(float, self.value)))
+
+    @property
+    def halo(self) -> tuple[int, ...]:
+        reach = (PATCH_RADIUS + SLIVER) * self.patches
+        return 0, reach, reach
+
+    def equals(self, image: np.ndarray) -> np.ndarray:
+        return np.logical_and.reduce([image[c] == v for c, v in enumerate(self.value)])
+
+    def covers(self, image: np.ndarray) -> np.ndarray:
+        """Which voxels of a block (c, z, y, x) are padding."""
+        equal = self.equals(image)
+        return equal & dilated(eroded(equal, PATCH_RADIUS), SLIVER) if self.patches else equal
+
+
+def covered(fills: Sequence[Padding], image: np.ndarray) -> np.ndarray:
+    return functools.reduce(
+        np.logical_or, (each.covers(image) for each in fills), np.zeros(image.shape[1:], bool)
+    )
+
+
+def dilated(flags: np.ndarray, radius: int = 1, axes: tuple[int, ...] = PLANE) -> np.ndarray:
+    """Flags (z, y, x) grown by a box, which is many times as fast as SciPy's general one."""
+    flags = flags.copy()
+    for axis in axes:
+        lines = np.moveaxis(flags, axis, 0)
+        for _ in range(radius):
+            lines[1:] |= lines[:-1]
+            lines[:-1] |= lines[1:]
+    return flags
+
+
+def eroded(flags: np.ndarray, radius: int = 1, axes: tuple[int, ...] = PLANE) -> np.ndarray:
+    return ~dilated(~flags, radius, axes)
