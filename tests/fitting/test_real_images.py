@@ -49,3 +49,20 @@ def test_fluorescent_nuclei(data):
 def test_bright_field_cells_are_doubtful(data):
     with pytest.warns(volseg.InputWarning, match="doubtful"):
         volseg.fit(min((data / "microscopy/dsb_brightfield/images").iterdir()), 2)
+
+
+def test_noisy_nuclei_on_thick_slices(data):
+    scores = []
+    for path in (data / "microscopy/ovule_nuclei/images").iterdir():
+        truth = tifffile.imread(path.parents[1] / "truth" / path.name) > 0
+        scores.append(dice(labels_of(path, classes=2) == 2, truth))
+    assert np.mean(scores) > 0.733  # Otsu's threshold
+
+
+def test_anatomy_is_not_taken_for_shading(data):
+    path = data / "brain/scans/eve/t1.nii.gz"
+    assert volseg.fit(path, 3, mask=path).field is None
+
+
+def test_the_zeros_round_a_core_are_padding_though_its_air_is_nearly_as_dark(data):
+    assert volseg.fit(data / "volumes/sandstone/image.tif", 3).padding == (0,)

@@ -113,23 +113,23 @@ def draw(
     seed: int,
     weights: Sequence[float],
     where: Survey | None = None,
-    values: int = SAMPLE_VALUES,
+    share: float = 1,
 ) -> list[Tile]:
     """Tiles of an image, and of its mask if there is one. A small image is covered whole.
 
     `weights` gives the relative length of a voxel along (z, y, x), or 0 for an axis along which
-    neighbours tell nothing.
+    neighbours tell nothing. `share` is of the usual size of a sample.
     """
     image = sources[0]
     bounds = where.bounds if where else regions.whole(image.shape)
     if bounds is None:
         return []
-    extent, wanted = regions.extent(bounds), values // min(image.channels, 16)
+    extent, wanted = regions.extent(bounds), int(share * SAMPLE_VALUES) // min(image.channels, 16)
     if math.prod(extent[1:]) <= 4 * TILE_VOXELS:
         step = (1, *extent[1:])
     else:
         step = regions.grow((1,) * 4, extent, TILE_VOXELS / (1 if weights[0] else 2), (0, *weights))
-    whole = is_sampled_whole(bounds, image.channels, values)
+    whole = is_sampled_whole(bounds, image.channels, share)
     order = _spread(bounds, step, 0 if whole else seed, where)
     batch = max(wanted // math.prod(regions.clip(step, extent)), 1)
     if whole:
@@ -148,8 +148,8 @@ def draw(
     return tiles
 
 
-def is_sampled_whole(bounds: Region, channels: int, values: int = SAMPLE_VALUES) -> bool:
-    return regions.size(bounds) <= values // min(channels, 16)
+def is_sampled_whole(bounds: Region, channels: int, share: float = 1) -> bool:
+    return regions.size(bounds) <= share * SAMPLE_VALUES // min(channels, 16)
 
 
 def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Iterator[Region]:

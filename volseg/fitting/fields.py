@@ -42,11 +42,13 @@ def choose_field(
         kind in ("multiplicative", "edges"),
     )
     find = functools.partial(shading.find_field, level, scale, classes=classes, only_gain=only_gain)
-    if kind in ("auto", "radial") or (kind is None and isinstance(inputs.mask, Cylinder)):
-        return find([*blanks, _radial(shape, _core(inputs, bounds, runner))])
-    field = find(blanks)
-    if kind is None and field and _has_dark_corners(level, bounds):
-        return find([*blanks, _radial(shape, _core(inputs, bounds, runner))])
+    core = inputs.mask if isinstance(inputs.mask, Cylinder) else None
+    if kind in ("auto", "radial"):
+        core = core or _scanned_core(inputs, runner) or _middle_of(inputs, bounds)
+    field = find([*blanks, _radial(shape, core)] if core and not only_gain else blanks)
+    cupped = field and not kind and not core and _has_dark_corners(level, bounds)
+    if cupped and (core := _scanned_core(inputs, runner)):
+        return find([*blanks, _radial(shape, core)])
     return field
 
 
@@ -83,14 +85,16 @@ def _radial(shape: tuple[int, ...], core: Cylinder) -> Field:
     )
 
 
-def _core(inputs: Inputs, bounds: Region, runner: Runner) -> Cylinder:
-    """The axis of a radial field: the scanned core's, or else the middle of the mask's box."""
-    if isinstance(inputs.mask, Cylinder):
-        return inputs.mask
+def _scanned_core(inputs: Inputs, runner: Runner) -> Cylinder | None:
     try:
         return fit_cylinder(inputs.images[0], runner)
     except InputError:
-        z, y, x = np.abs(inputs.grid.step[1:])
-        ends = np.array([(part.start, part.stop - 1) for part in bounds[2:]]) * [[y / x], [1]]
-        radius = max(float(np.linalg.norm(np.ptp(ends, axis=1))) / 2, 1)
-        return Cylinder(tuple(ends.mean(1)), (0, 0), radius, (z / x, y / x))
+        return None
+
+
+def _middle_of(inputs: Inputs, bounds: Region) -> Cylinder:
+    """The cylinder about a box."""
+    z, y, x = np.abs(inputs.grid.step[1:])
+    ends = np.array([(part.start, part.stop - 1) for part in bounds[2:]]) * [[y / x], [1]]
+    radius = max(float(np.linalg.norm(np.ptp(ends, axis=1))) / 2, 1)
+    return Cylinder(tuple(ends.mean(1)), (0, 0), radius, (z / x, y / x))

@@ -35,6 +35,7 @@ from volseg.model import MAX_CHANNELS, Model
 
 TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
 MEASURED_VOXELS = 2**20
+BLENDED = 0.5  # classes with a shallower valley between them
 USUAL_CLASSES = 4  # the most that a field is fitted with, before they have been counted
 
 
@@ -118,6 +119,8 @@ class _Fit:
             found = start.known(mosaic, things.levels if things else found.mixture.means)
         means = found.mixture.means if fitting.fixes_classes else None
         held = dataclasses.replace(held, means=means, deepest=things.deepest if things else None)
+        if held.tied is None and found.valley < BLENDED and not found.rough:
+            held = dataclasses.replace(held, tied=True)  # The wider would take the mixed voxels.
         mosaic, labels, first = rounds.begin(mosaic, found, held)
         if fitting.preset == "photograph" or photograph.suits(found, first.imaging, fitting):
             model = self._with_settings(photograph.fit_regions(self.scene, count), held)

@@ -14,7 +14,7 @@ from volseg.models.padding import dilated
 
 PLAINLY = 0.6  # of the step from one class to the next: a level voxel this far along is the next's
 TOLERATED = 0.03  # the share of a class that the sweeps may erase
-SWOLLEN = 1.0  # a rare class may hold this much more contrast than the image does about it
+HELPS = 0.9  # a remedy must bring a fault down to this share of it
 RARE, MUCH_BETTER = 0.02, 0.8
 LIGHT_BLUR = 0.2  # a side tap
 GLOW = 3  # voxels, over which blur spreads an object's contrast
@@ -28,27 +28,48 @@ def restrained(tuned: Tuned, large: Mosaic, start: Start, planes: np.ndarray, he
     """
     if start.rough or held.coupling or len(large.priors):
         return tuned
+    features, means = start.level.features[:, planes], start.mixture.means
     where = start.level.where[planes] & large.counted
-    blurred, means = large.flat(start.level.features[:, planes], where), start.mixture.means
     pairs = [pair for a, b, _ in start.mixture.neighbours() for pair in ((a, b), (b, a))]
+    blurred = large.flat(features, where)
     # Blur pulls a small thing's level voxels inwards, and the regression may overshoot.
-    levels, weakened = (means + tuned.classes.means) / 2, False
-    for _ in range(TRIES):
-        labels, sweeps = large.classify(tuned.classes, tuned.sweeps)[0], tuned.sweeps
-        if _overshoot(labels, start.level.features[:, planes], means, pairs) > TOLERATED / 3:
-            calmer = {name: getattr(sweeps, name) ** 0.5 for name in ("centre", "feedback")}
-            sweeps = dataclasses.replace(sweeps, **calmer)
-        elif max(_erased(labels[where], blurred, means, *pair) for pair in pairs) > TOLERATED:
-            weaker = {
-                name: getattr(sweeps, name) / 2 for name in ("coupling", "rarity", "start_rarity")
-            }
-            sweeps, weakened = dataclasses.replace(sweeps, **weaker), True
-        elif not weakened and sweeps.count and _swelling(labels, large, levels) > SWOLLEN:
-            sweeps = dataclasses.replace(sweeps, rarity=sweeps.rarity + RARITY_STEP)
-        else:
-            break
-        tuned = dataclasses.replace(tuned, sweeps=sweeps)
+    levels = (means + tuned.classes.means) / 2
+
+    def overshoot(labels: np.ndarray) -> float:
+        return _overshoot(labels, features, means, pairs) - TOLERATED / 3
+
+    def erased(labels: np.ndarray) -> float:
+        return max(_erased(labels[where], blurred, means, *pair) for pair in pairs) - TOLERATED
+
+    def swollen(labels: np.ndarray) -> float:
+        return _swelling(labels, large, levels) - 1
+
+    sweeps, labels = tuned.sweeps, large.classify(tuned.classes, tuned.sweeps)[0]
+    checks = [(overshoot, _calmer), *[(erased, _weaker)] * tuned.imaging.smooth, (swollen, _leaner)]
+    for fault, remedy in checks if sweeps.count else ():
+        size = fault(labels)
+        for _ in range(TRIES):
+            if size <= 0:
+                break
+            tried = large.classify(tuned.classes, remedy(sweeps))[0]
+            if (after := fault(tried)) > HELPS * size:
+                break
+            sweeps, labels, size = remedy(sweeps), tried, after
+    tuned = dataclasses.replace(tuned, sweeps=sweeps)
     return _unless_threshold_fits_better(tuned, large) if held.count is None else tuned
+
+
+def _calmer(sweeps: Sweeps) -> Sweeps:
+    return dataclasses.replace(sweeps, centre=sweeps.centre**0.5, feedback=sweeps.feedback**0.5)
+
+
+def _weaker(sweeps: Sweeps) -> Sweeps:
+    names = "coupling", "rarity", "start_rarity"
+    return dataclasses.replace(sweeps, **{name: getattr(sweeps, name) / 2 for name in names})
+
+
+def _leaner(sweeps: Sweeps) -> Sweeps:
+    return dataclasses.replace(sweeps, rarity=sweeps.rarity + RARITY_STEP)
 
 
 def _overshoot(

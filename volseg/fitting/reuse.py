@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from volseg.blocks.runner import Runner, single_threaded_blas
-from volseg.blocks.sample import SAMPLE_VALUES, fingerprint
+from volseg.blocks.sample import fingerprint
 from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
 from volseg.fitting import plain, sampling, start
@@ -18,7 +18,7 @@ from volseg.io.inputs import Inputs
 from volseg.methods import reach_of
 from volseg.model import Model
 
-CHECKED_VALUES, MIN_VOXELS = 2**18, 500
+CHECKED_SHARE, MIN_VOXELS = 1 / 16, 500  # of a sample that is fitted
 ASTRAY = 0.3  # of the smallest step between classes: a cluster this far from them all is none
 MOSTLY = 0.4  # the share of the image that must be astray
 OTHER_GAIN = 1.35
@@ -34,8 +34,8 @@ def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner:
     if model.fingerprint and model.fingerprint == fingerprint(source):
         return model
     own_field = bool(model.fingerprint and model.field)
-    values, reach = SAMPLE_VALUES if own_field else CHECKED_VALUES, reach_of(voxel)
-    if not (tiles := sampling.tiles_of(inputs, source, reach, fitting.seed, runner, values)):
+    share, reach = 1 if own_field else CHECKED_SHARE, reach_of(voxel)
+    if not (tiles := sampling.tiles_of(inputs, source, reach, fitting.seed, runner, share)):
         return model.without_place()
     with single_threaded_blas():
         scene = Scene.of(inputs, tiles, reach, runner, bar=bool(model.bar))

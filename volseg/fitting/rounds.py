@@ -112,7 +112,7 @@ def refine(
     With texture, the simulation is too rough for its own labels to improve on the start's.
     Nor are labels taken up in which a class has far less than the start's `shares`.
     """
-    anchored = tuned.imaging.textured and tuned.tied and tuned.classes.typical_gap() < CLEAR_GAP
+    anchored = tuned.imaging.smooth and tuned.tied and tuned.classes.typical_gap() < CLEAR_GAP
     sparse = shares.min() < SPARSE
     for index in range(MAX_ROUNDS):
         if not anchored:

@@ -56,12 +56,12 @@ def tiles_of(
     reach: Taps,
     seed: int,
     runner: Runner,
-    values: int = sample.SAMPLE_VALUES,
+    share: float = 1,
 ) -> list[Tile]:
     """Tiles of `source` inside the inputs' mask, whatever they hold."""
     sources = _with_mask(inputs, source)
     return sample.draw(
-        sources, runner, seed, _lengths(reach), locate_mask(inputs, sources, runner), values
+        sources, runner, seed, _lengths(reach), locate_mask(inputs, sources, runner), share
     )
 
 

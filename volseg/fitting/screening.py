@@ -9,7 +9,7 @@ from volseg.blocks.sample import Tile
 from volseg.filters.sweeps import blur
 from volseg.fitting.mosaic import Mosaic
 from volseg.fitting.start import Start
-from volseg.models.padding import Padding, dilated, eroded
+from volseg.models.padding import PATCH_RADIUS, Padding, dilated, eroded
 
 PLATEAU_SHARE, MAX_PLATEAUS = 0.001, 4
 MIN_SCANNED, MIN_EDGE = 100, 20  # voxels that padding must leave, and that show its edge
@@ -66,7 +66,7 @@ def _as_padding(tiles: list[Tile], value: np.ndarray) -> Padding | None:
     for tile in tiles:
         gaps = abs(tile.values[: len(value)] - value.astype(float)[:, None, None, None]).max(0)
         gaps[~tile.valid] = np.nan
-        patch = padding.covers(tile.values) & tile.valid
+        patch = dilated(eroded(gaps == 0, PATCH_RADIUS), PATCH_RADIUS)
         in_patches, equal = (
             in_patches + int(patch.sum()),
             equal + int((gaps == 0).sum()),

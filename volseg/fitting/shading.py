@@ -25,6 +25,8 @@ MATTERS, RELABELS = 0.2, 0.02  # its range over the step between classes, or the
 # spans of the classes' means. It magnifies noise, so it must be better than an added field by more.
 BELOW_DARKEST = 0, 0.5, 2
 GAIN_COST, DARKEST_COST = 0.015, 0.1
+DISTINCT, DOMINANT = 0.5, 0.75  # a valley between the largest classes, or the share of a background
+BLANK = 0.7  # of the noise: blur leaves no more than this of it
 COVERED = 0.8  # of the image's cells, that brighter classes must reach to show such a pivot's gain
 
 
@@ -48,6 +50,7 @@ def find_field(
         only_gain=only_gain,
         patch=max(level.patch * count / len(voxels), 1),
         mass=float(np.count_nonzero(mosaic.counted) / count),
+        noise=mosaic.noise,
     ).best()
     return found.field(scale) if found else None
 
@@ -62,8 +65,30 @@ class _Search:
     only_gain: bool
     patch: float  # how many points share their noise
     mass: float  # how many voxels each point stands for
+    noise: float  # of the image before any blur
+    highest: int = DEGREES[-1]
 
     def best(self) -> Estimate | None:
+        """Where classes blend, a curved field cannot be told from anatomy, so it stays straight."""
+        found = self._best()
+        if found is None or self._are_distinct(found.corrected(self.values)):
+            return found
+        return dataclasses.replace(self, highest=1)._best()
+
+    def _are_distinct(self, values: np.ndarray) -> bool:
+        found = self._partition(values)
+        if not found.boundaries:  # A blank image, if little but noise is left.
+            left = np.sqrt(values.var(1).sum())
+            return bool(left < max(BLANK * self.noise, 0.3 * np.sqrt(self.values.var(1).sum())))
+        if found.mixture.weights.max() > DOMINANT:
+            return True
+        return max(found.boundaries, key=lambda each: each.smaller.size).valley > DISTINCT
+
+    def _partition(self, values: np.ndarray) -> clusters.Partition:
+        whole = clusters.summarised(values, np.full(values.shape[1], self.mass), self.patch)
+        return clusters.partition(whole, self.classes, fill=False)
+
+    def _best(self) -> Estimate | None:
         values, labels = self.values, self.labels(self.values)
         first = self.given(labels, BELOW_DARKEST[:1])
         if first.benefit < WORTH_FIELD / 2 or first.size < MATTERS / 4:
@@ -90,8 +115,7 @@ class _Search:
 
     def labels(self, values: np.ndarray) -> np.ndarray:
         """From 0 by rising brightness, for as many classes as the values show."""
-        whole = clusters.summarised(values, np.full(values.shape[1], self.mass), self.patch)
-        means = clusters.partition(whole, self.classes, fill=False).mixture.means
+        means = self._partition(values).mixture.means
         nearest = np.square(values - means[means.sum(1).argsort(), :, None]).sum(1).argmin(0)
         return np.unique(nearest, return_inverse=True)[1]
 
@@ -114,7 +138,7 @@ class _Search:
         found = [Estimate(self.designs[0], None, nothing, np.zeros((len(darkest), 2)), 0, 0)]
         for design in self.designs:
             for pivot, cost in [(None, 0)] if design.blank.kind == "radial" else pivots:
-                estimate = points.estimate(design, pivot, highest)
+                estimate = points.estimate(design, pivot, min(highest, self.highest))
                 found.append(dataclasses.replace(estimate, benefit=estimate.benefit - cost))
         return max(found, key=lambda estimate: estimate.benefit)
 

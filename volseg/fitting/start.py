@@ -94,7 +94,8 @@ def find_start(mosaic: Mosaic, classes: int) -> Start:
         rough = clearest(roughness_ladder(mosaic), classes)
         if rough.valley > ROUGH_VALLEY and _parted_by_roughness(rough):
             return rough
-    if start.partition and not start.partition.has_dip and classes > 1:
+    peakless = classes > 2 and all(each.valley < REAL_DIP for each in boundaries)
+    if start.partition and classes > 1 and (peakless or not start.partition.has_dip):
         return dataclasses.replace(blended(mosaic, classes), partition=start.partition)
     return start
 

@@ -182,7 +182,7 @@ def tune(trial: Trial, begin: Sweeps, steps: int, fixed_coupling: bool) -> Sweep
             break
         slopes = (np.array([residual_at(row) for row in amounts + PROBE * eye]) - residual) / PROBE
         curvature = (slopes @ slopes.T).astype(float)
-        caution = score * (TEXTURED_CAUTION if trial.imaging.textured else CAUTION)
+        caution = score * (TEXTURED_CAUTION if trial.imaging.smooth else CAUTION)
         downhill = -(slopes @ residual + caution * amounts)
         for _ in range(4):
             stiffness = caution * eye + damping * (score * eye + np.diag(curvature.diagonal()))
