@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.job import Job, Output
+from volseg.core import regions
+from volseg.engine.job import Job, Output
 from volseg.io.inputs import Inputs
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 import volseg
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 
 def grains(shape=(10, 48, 56), noise=0.3, seed=0):

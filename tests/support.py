@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 
 def noisy(shape=(12, 30, 41), noise=0.4, seed=0):

@@ -8,7 +8,7 @@ import zarr
 from support import labels_at, noisy, write_zarr
 
 import volseg
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-BASICS = "picture phantom colours jit jit_cache progress units errors version"
+BASICS = "errors version"
 
 
 def ranks():

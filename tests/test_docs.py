@@ -9,7 +9,7 @@ import pytest
 from support import write_zarr
 from test_brain import scan, write
 
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -66,7 +66,7 @@ def test_a_torn_or_outdated_entry_is_compiled_again(load, tmp_path, monkeypatch)
     (entry,) = (tmp_path / "cache").rglob("*.nbc")
     for change in (
         lambda: entry.write_bytes(entry.read_bytes()[:-100]),
-        lambda: monkeypatch.setattr("volseg.jit._REVISION", "other"),
+        lambda: monkeypatch.setattr("volseg.core.jit._REVISION", "other"),
         lambda: (tmp_path / "doubling.py").write_text(SOURCE + "\n"),
     ):
         change()

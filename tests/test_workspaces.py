@@ -8,7 +8,7 @@ import pytest
 from painting import grains
 
 import volseg
-from volseg.blocks import regions
+from volseg.core import regions
 from volseg.io.arrays import origin_of
 
 RANDOM = np.random.default_rng(0)

@@ -8,19 +8,21 @@ from volseg.errors import InputWarning as InputWarning
 from volseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from volseg.api.denoising import denoise as denoise
-    from volseg.api.fibres import fibres as fibres
-    from volseg.api.files import open as open
-    from volseg.api.files import save as save
-    from volseg.api.layers import decide as decide
-    from volseg.api.layers import fuse as fuse
-    from volseg.api.layers import log_likelihood as log_likelihood
-    from volseg.api.layers import smooth as smooth
-    from volseg.api.matching import stereo as stereo
-    from volseg.api.plotting import plot as plot
-    from volseg.api.segmenting import fit as fit
-    from volseg.api.segmenting import segment as segment
-    from volseg.api.tissues import brain as brain
+    from volseg.apps.brain.api import brain as brain
+    from volseg.apps.convert.api import open as open
+    from volseg.apps.convert.api import save as save
+    from volseg.apps.decide.api import decide as decide
+    from volseg.apps.decide.api import fuse as fuse
+    from volseg.apps.decide.api import log_likelihood as log_likelihood
+    from volseg.apps.decide.api import smooth as smooth
+    from volseg.apps.denoise.api import denoise as denoise
+    from volseg.apps.fibres.api import fibres as fibres
+    from volseg.apps.scribbles.model import ScribbleModel as ScribbleModel
+    from volseg.apps.segment.api import fit as fit
+    from volseg.apps.segment.api import segment as segment
+    from volseg.apps.segment.model import Model as Model
+    from volseg.apps.segment.plotting import plot as plot
+    from volseg.apps.stereo.api import stereo as stereo
     from volseg.filters.adaptive import Bilateral as Bilateral
     from volseg.filters.adaptive import Structure as Structure
     from volseg.filters.adaptive import Trilateral as Trilateral
@@ -32,28 +34,26 @@ if TYPE_CHECKING:
     from volseg.filters.windows import Ball as Ball
     from volseg.filters.windows import Box as Box
     from volseg.filters.windows import Gaussian as Gaussian
-    from volseg.model import Model as Model
     from volseg.notebook import paint as paint
-    from volseg.scribbles.model import ScribbleModel as ScribbleModel
 
 # Importing xarray and Dask takes a second, which the command line need not spend.
 _LAZY = {
-    "api.denoising": "denoise",
-    "api.fibres": "fibres",
-    "api.files": "open save",
-    "api.matching": "stereo",
-    "api.layers": "log_likelihood smooth fuse decide",
-    "api.plotting": "plot",
-    "api.tissues": "brain",
-    "api.segmenting": "fit segment",
+    "apps.denoise.api": "denoise",
+    "apps.fibres.api": "fibres",
+    "apps.convert.api": "open save",
+    "apps.stereo.api": "stereo",
+    "apps.decide.api": "log_likelihood smooth fuse decide",
+    "apps.segment.plotting": "plot",
+    "apps.brain.api": "brain",
+    "apps.segment.api": "fit segment",
     "filters.adaptive": "Bilateral Structure Trilateral",
     "filters.base": "Chain Filter",
     "filters.membrane": "Diffusion Membrane",
     "filters.path": "Path",
     "filters.windows": "Ball Box Gaussian",
-    "model": "Model",
+    "apps.segment.model": "Model",
     "notebook": "paint",
-    "scribbles.model": "ScribbleModel",
+    "apps.scribbles.model": "ScribbleModel",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 __all__ = ["InputError", "InputWarning", "__version__", *_HOMES]

@@ -18,7 +18,7 @@ from PIL import Image
 from scipy import ndimage, optimize
 
 import volseg
-from volseg import picture
+from volseg.report import picture
 
 VARIANCES, WIDTHS = (0.03, 0.07, 0.1), (3, 5, 9)
 PUBLISHED = {3: (0.51, 1.79, 3.06), 5: (1.11, 3.81, 8.04), 9: (2.56, 13.6, 21.59)}

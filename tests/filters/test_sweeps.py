@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from support import noisy
 
 import volseg
-from volseg.blocks import regions
+from volseg.core import regions
 from volseg.filters import sweep_kernel
 from volseg.filters.sweeps import OUTLIER_WIDTHS, Posterior, Sweeps
-from volseg.models.gaussian import Mixture
+from volseg.stats.mixture import Mixture
 
 
 def three_taps(layers, taps):

@@ -5,7 +5,7 @@ from scipy import ndimage
 from support import noisy
 
 import volseg
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 SHAPE = (30, 130, 140)
 SOLID = rock(SHAPE, 0)[0] - 1.0  # Pores, 28% of the rock, are as dark as the air.

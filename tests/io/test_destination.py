@@ -13,7 +13,7 @@ import zarr
 from support import finished_shards, labels_at, noisy, snapshot, start, wait_for, write_zarr
 
 import volseg
-from volseg.io.shards import ShardSink
+from volseg.io.output.shards import ShardSink
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_resuming_uses_the_stored_model_and_a_file_appears_only_whole(
     assert not (tmp_path / "labels.nii.gz").exists()
     assert json.loads(cli("info", "labels.nii.gz", "--json").out)["complete"] is False
     written.limit = None
-    monkeypatch.delattr("volseg.segmentation.fit_model")
+    monkeypatch.delattr("volseg.apps.segment.recipe.fit_model")
     cli(*command)
     assert len(written) == len(set(written))
     np.testing.assert_array_equal(np.asarray(nib.load("labels.nii.gz").dataobj).T, long_job.labels)

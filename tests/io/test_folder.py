@@ -8,13 +8,13 @@ import xarray as xr
 from halves import Halves
 
 import volseg
-from volseg.blocks.runner import open_runner
 from volseg.cli import cohort, run
 from volseg.cli.options import Running
-from volseg.io import folder
-from volseg.io.destination import Storage
+from volseg.engine.runner import open_runner
 from volseg.io.inputs import Inputs
-from volseg.saving import Saving
+from volseg.io.output import folder
+from volseg.io.output.destination import Storage
+from volseg.run import Saving
 
 VALUES = np.random.default_rng(0).random((5, 6, 7), np.float32)
 

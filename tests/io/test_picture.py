@@ -75,7 +75,7 @@ def test_the_size_limit_is_volseg_s_own(refused, monkeypatch):
     Image.fromarray(COLOUR).save("a.png")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     np.testing.assert_array_equal(pixels("a.png"), COLOUR)
-    monkeypatch.setattr("volseg.io.picture.MAX_PIXELS", 1000)
+    monkeypatch.setattr("volseg.io.formats.picture.MAX_PIXELS", 1000)
     assert "tiled TIFF" in refused("info", "a.png")
 
 

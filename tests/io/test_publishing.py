@@ -21,14 +21,14 @@ from halves import Halves
 from support import labels_at, noisy, write_zarr
 
 import volseg
-from volseg.blocks import regions
-from volseg.blocks.runner import open_runner
-from volseg.io import shards
-from volseg.io.destination import Storage, manifest_at, record_at, unfinished_record
-from volseg.io.formats import open_uncropped
+from volseg.core import regions
+from volseg.engine.runner import open_runner
 from volseg.io.inputs import Inputs
+from volseg.io.opening import open_uncropped
+from volseg.io.output import shards
+from volseg.io.output.destination import Storage, manifest_at, record_at, unfinished_record
 from volseg.io.selection import Selection
-from volseg.saving import Saving
+from volseg.run import Saving
 
 VALUES = np.linspace(0, 1, 8 * 6, dtype=np.float32).reshape(8, 6)
 OLD, NEW = 0.7, 0.3  # thresholds

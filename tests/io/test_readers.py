@@ -15,7 +15,7 @@ from PIL import Image
 from support import labels_at, noisy, write_zarr
 
 import volseg
-from volseg.io.formats import open_stored
+from volseg.io.opening import open_stored
 
 VALUES = noisy((7, 37, 43))
 COLOUR = np.stack([VALUES, VALUES // 2, VALUES // 3], 3)
@@ -81,10 +81,10 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("volseg.io.tiff_pages.LARGE_STRIP_BYTES", 2000)
-    monkeypatch.setattr("volseg.io.tiff_streams._INPUT_BYTES", 701)
+    monkeypatch.setattr("volseg.io.formats.tiff_pages.LARGE_STRIP_BYTES", 2000)
+    monkeypatch.setattr("volseg.io.formats.tiff_streams._INPUT_BYTES", 701)
     for module in ("reader", "tiff_pages", "zarr_array"):
-        monkeypatch.setattr(f"volseg.io.{module}.PIECE_BYTES", 1000)
+        monkeypatch.setattr(f"volseg.io.formats.{module}.PIECE_BYTES", 1000)
 
 
 def spans(length):
@@ -108,7 +108,7 @@ def test_any_region_equals_numpy_s_slice(files, small_pieces, name):
 
 @pytest.mark.parametrize("compression", ["lzw", "zlib", "packbits"])
 def test_a_long_strip_of_noise_and_blanks_is_streamed(tmp_path, monkeypatch, compression):
-    monkeypatch.setattr("volseg.io.tiff_pages.LARGE_STRIP_BYTES", 2000)
+    monkeypatch.setattr("volseg.io.formats.tiff_pages.LARGE_STRIP_BYTES", 2000)
     values = np.zeros((4500, 4000), np.uint8)  # more than the decoder's buffer holds
     values[:300] = np.random.default_rng(0).integers(0, 256, (300, 4000))
     values[-1] = 7

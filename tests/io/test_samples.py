@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import volseg
-from volseg.units import unit_name
+from volseg.core.units import unit_name
 
 
 @pytest.mark.parametrize("folder", ["nifti", "tiff", "zarr", "png", "jpeg"])

@@ -14,7 +14,8 @@ import tifffile
 from support import labels_at, noisy, wait_for
 
 import volseg
-from volseg.io import reader, scratch, tiff_streams
+from volseg.io import scratch
+from volseg.io.formats import reader, tiff_streams
 
 VALUES = noisy((10, 50, 60))
 SEGMENT = ("-o", "out.zarr", "--classes", 3, "--block", 24, "--scratch", "space")
@@ -24,7 +25,7 @@ SEGMENT = ("-o", "out.zarr", "--classes", 3, "--block", 24, "--scratch", "space"
 def _everything_is_large(cli, monkeypatch):
     monkeypatch.setattr(scratch, "LOADED_BYTES", 0)
     monkeypatch.setattr(scratch, "BAND_BYTES", 4000)
-    monkeypatch.setattr("volseg.io.tiff_pages.LARGE_STRIP_BYTES", 2000)
+    monkeypatch.setattr("volseg.io.formats.tiff_pages.LARGE_STRIP_BYTES", 2000)
     Path("space").mkdir()
     nib.save(nib.Nifti1Image(VALUES.T, np.eye(4)), "a.nii.gz")
     tifffile.imwrite("a.tif", VALUES, compression="lzw")

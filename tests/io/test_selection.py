@@ -9,7 +9,7 @@ import tifffile
 from support import noisy
 
 import volseg
-from volseg.units import parse_bytes
+from volseg.core.units import parse_bytes
 
 VALUES = noisy((3 * 3 * 5, 12, 14)).reshape(3, 3, 5, 12, 14)
 

@@ -132,8 +132,8 @@ def test_every_dtype_is_written_with_its_spacing(tmp_path, dtype):
 
 
 def test_a_large_output_is_a_bigtiff(cli, monkeypatch):
-    monkeypatch.setattr("volseg.io.tiff._MAX_CLASSIC_BYTES", 100)
-    monkeypatch.setattr("volseg.io.tiff._STRIP_BYTES", 400)
+    monkeypatch.setattr("volseg.io.formats.tiff._MAX_CLASSIC_BYTES", 100)
+    monkeypatch.setattr("volseg.io.formats.tiff._STRIP_BYTES", 400)
     volseg.save(VALUES, "a.tif")
     with tifffile.TiffFile("a.tif") as file:
         assert file.is_bigtiff

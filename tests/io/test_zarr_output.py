@@ -14,7 +14,7 @@ from ome_zarr.reader import Reader
 from support import noisy
 
 import volseg
-from volseg.io import shards, zarr_output
+from volseg.io.output import shards, zarr_output
 
 SPACING, ORIGIN = {"z": 2.0, "y": 1.5, "x": 1.5}, {"z": 10.0, "y": -3.0, "x": 0.5}
 
@@ -107,7 +107,7 @@ def test_float_probabilities_are_stored_bit_for_bit(tmp_path):
 
 
 def test_only_a_large_image_gets_a_pyramid_unasked():
-    from volseg.grid import Grid
+    from volseg.core.grid import Grid
 
     assert zarr_output.pyramid_factors(Grid("zyx", (1, 512, 512, 512)), None) == []
     thick = Grid("zyx", (1, 100, 8192, 8192), (1, 4, 1, 1))

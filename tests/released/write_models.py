@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import volseg
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 FOLDER = Path(__file__).with_name("models")
 SETTINGS = {

@@ -6,7 +6,7 @@ from PIL import Image
 from support import labels_at, write_zarr
 
 import volseg
-from volseg.blocks import stream
+from volseg.engine import stream
 
 RUN = "segment", "scan.zarr", "--scribbles", "strokes.tif"
 
@@ -59,7 +59,7 @@ def test_a_run_resumes_with_its_model_but_not_with_other_strokes(cli, scene, mon
     tifffile.imwrite("more.tif", np.roll(strokes, 1, 0))
     assert "scribbles" in cli(*RUN[:3], "more.tif", "-o", "out.zarr", status=2).err
     expected = labels_of(image, strokes)
-    monkeypatch.delattr("volseg.scribbles.fused.Fused.learnt")
+    monkeypatch.delattr("volseg.apps.scribbles.fused.Fused.learnt")
     assert "unfinished" in cli(*RUN, "-o", "out.zarr").out
     assert np.array_equal(labels_at("out.zarr"), expected)
 

@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw
 
 import volseg
 from volseg import InputError, InputWarning
-from volseg.blocks import regions
-from volseg.blocks.runner import Threads
+from volseg.apps.scribbles.files import read_scribbles, write_strokes
+from volseg.core import regions
+from volseg.engine.runner import Threads
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection
-from volseg.scribbles.files import read_scribbles, write_strokes
 
 HERE = Threads(1, None, False)
 
@@ -184,6 +184,6 @@ def test_what_is_no_strokes(tmp_path, monkeypatch):
     ]:
         with pytest.raises(InputError, match=cause):
             read(wrong, image)
-    monkeypatch.setattr("volseg.scribbles.files.MAX_RUNS", 1000)
+    monkeypatch.setattr("volseg.apps.scribbles.files.MAX_RUNS", 1000)
     with pytest.raises(InputError, match="runs of paint"):
         read(noise, image)

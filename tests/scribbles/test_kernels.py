@@ -10,19 +10,19 @@ from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.special import softmax
 
-from volseg.blocks import regions
-from volseg.blocks.runner import Threads
-from volseg.blocks.source import InMemory
+from volseg.apps.scribbles import distance, paper
+from volseg.apps.scribbles.appearance import BLURS, FLOOR, shares
+from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.network import Network
+from volseg.apps.scribbles.network_kernel import train
+from volseg.apps.scribbles.overview import Overview
+from volseg.apps.scribbles.strokes import Strokes, runs
+from volseg.apps.scribbles.texture import Scales, ScaleSpace
+from volseg.apps.scribbles.weighing import folds
+from volseg.core import regions
+from volseg.engine.runner import Threads
+from volseg.engine.source import InMemory
 from volseg.filters.base import Voxel
-from volseg.scribbles import distance, paper
-from volseg.scribbles.appearance import BLURS, FLOOR, shares
-from volseg.scribbles.mixing import Mixing
-from volseg.scribbles.network import Network
-from volseg.scribbles.network_kernel import train
-from volseg.scribbles.overview import Overview
-from volseg.scribbles.strokes import Strokes, runs
-from volseg.scribbles.texture import Scales, ScaleSpace
-from volseg.scribbles.weighing import folds
 
 SEEDS = st.integers(0, 1000)
 

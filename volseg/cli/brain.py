@@ -44,14 +44,14 @@ def brain(
     suffix
         The format of the images in the folder, such as .zarr.
     """
-    from volseg.blocks.runner import Runner
+    from volseg.apps.brain.recipe import Brain
+    from volseg.apps.segment.model import Model
+    from volseg.apps.segment.recipe import beside_priors
+    from volseg.apps.segment.summary import verdict_text
     from volseg.cli import cohort, jobs, tables
+    from volseg.engine.runner import Runner
     from volseg.io.inputs import Inputs
-    from volseg.model import Model
-    from volseg.report.summary import verdict_text
-    from volseg.saving import Saving
-    from volseg.segmentation import beside_priors
-    from volseg.tissues.recipe import Brain
+    from volseg.run import Saving
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
         inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from volseg.apps.segment.model import Model
+from volseg.apps.segment.summary import plain_unit
 from volseg.cli import jobs
 from volseg.cli.cohort_table import Row, add_rows, read_rows
 from volseg.cli.options import Running
+from volseg.core.grid import Grid
 from volseg.errors import InputError
-from volseg.grid import Grid
-from volseg.io.destination import WRITTEN, differences, record_at, refuse_inputs
-from volseg.io.formats import is_url, local_path, split_suffix
-from volseg.model import Model
-from volseg.report.summary import plain_unit
-from volseg.saving import Saving
+from volseg.io.opening import is_url, local_path, split_suffix
+from volseg.io.output.destination import WRITTEN, differences, record_at, refuse_inputs
+from volseg.run import Saving
 
 TABLE = "volumes.csv"
 COLUMNS = (

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from volseg.errors import InputError
-from volseg.io.durable import make_folder, write_text
-from volseg.io.formats import local_path
 from volseg.io.locks import waiting_for
+from volseg.io.opening import local_path
+from volseg.io.output.durable import make_folder, write_text
 from volseg.report.table import csv_text
 
 Row = Mapping[str, Any]  # cells by column

@@ -27,7 +27,7 @@ def convert(
     """
     from volseg.cli import jobs
     from volseg.io.inputs import Inputs
-    from volseg.saving import Copy
+    from volseg.run import Copy
 
     inputs = Inputs.open(images, None, reading.selection(running.scratch_for(output)))
     with running.runner() as runner:

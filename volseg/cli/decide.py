@@ -60,10 +60,10 @@ def decide(
     """
     import dataclasses
 
+    from volseg.apps.decide.recipe import Layering
+    from volseg.apps.segment.methods import Method
     from volseg.cli import jobs, tables
     from volseg.io.inputs import Inputs
-    from volseg.layering import Layering
-    from volseg.methods import Method
 
     selection = reading.selection(running.scratch_for(output))
     parts = [Layering.of_layers(path, kind, selection) for path in layers]

@@ -21,15 +21,16 @@ def demo(
 
     import numpy as np
 
-    from volseg import phantom, picture
+    from volseg.apps.demo import phantom
     from volseg.cli import jobs
     from volseg.cli.segment import segment
     from volseg.errors import InputError
-    from volseg.io.destination import record_at
+    from volseg.io.formats.reader import Loaded, Stored
     from volseg.io.inputs import Inputs
-    from volseg.io.reader import Loaded, Stored
+    from volseg.io.output.destination import record_at
     from volseg.io.volume import volume_of
-    from volseg.saving import Copy
+    from volseg.report import picture
+    from volseg.run import Copy
 
     scan, labels, png = (folder / name for name in ("scan.zarr", "labels.zarr", "demo.png"))
     # The demo replaces its own files unasked, and no others.

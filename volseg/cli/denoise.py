@@ -43,9 +43,9 @@ def denoise(
     slices
         Treat the slices as independent 2-D images that share one level of noise.
     """
+    from volseg.apps.denoise.noise import Noise, Stated
+    from volseg.apps.denoise.recipe import Denoising
     from volseg.cli import jobs
-    from volseg.denoising.noise import Noise, Stated
-    from volseg.denoising.recipe import Denoising
     from volseg.io.inputs import Inputs
 
     stated = Stated(family, sigma, gain)  # type: ignore[arg-type]

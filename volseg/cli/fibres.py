@@ -63,15 +63,15 @@ def fibres(
     """
     if len(images) > 1 and not each:
         raise InputError("Give one 4-D scan, or add --each to run several as separate jobs.")
-    from volseg.blocks.runner import Runner
+    from volseg.apps.fibres.recipe import Fibres
+    from volseg.apps.fibres.response import response_file
+    from volseg.apps.fibres.summary import facts
+    from volseg.apps.fibres.tables import Tables
     from volseg.cli import cohort, jobs
     from volseg.cli.tables import aligned
-    from volseg.diffusion.recipe import Fibres
-    from volseg.diffusion.response import response_file
-    from volseg.diffusion.summary import facts
-    from volseg.diffusion.tables import Tables
+    from volseg.engine.runner import Runner
     from volseg.io.inputs import Inputs
-    from volseg.saving import Saving
+    from volseg.run import Saving
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
         own = functools.partial(cohort.companion, paths[0])

@@ -39,14 +39,14 @@ def fit(
         raise InputError(
             "Give one of --classes with a number, --means, --thresholds or --scribbles."
         )
+    from volseg.apps.segment import report as reporting
+    from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
+    from volseg.apps.segment.recipe import Segmentation, beside_priors
     from volseg.cli import jobs, tables
-    from volseg.fitting.sampling import SAMPLE_BYTES
-    from volseg.io.durable import write_text
-    from volseg.io.formats import local_path
     from volseg.io.inputs import Inputs
+    from volseg.io.opening import local_path
+    from volseg.io.output.durable import write_text
     from volseg.io.scratch import Scratch
-    from volseg.report import segmentation as reporting
-    from volseg.segmentation import Segmentation, beside_priors
 
     if scribbles is not None:
         from volseg.cli.scribbling import Request

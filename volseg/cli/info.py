@@ -24,12 +24,12 @@ def info(
     as_json
         Print one JSON object.
     """
+    from volseg.apps.segment.summary import describe_spacing
     from volseg.cli import tables
-    from volseg.grid import Grid
-    from volseg.io.destination import manifest_at, unfinished_record
-    from volseg.io.formats import is_url, local_path, open_uncropped
-    from volseg.report.summary import describe_spacing
-    from volseg.units import format_shape
+    from volseg.core.grid import Grid
+    from volseg.core.units import format_shape
+    from volseg.io.opening import is_url, local_path, open_uncropped
+    from volseg.io.output.destination import manifest_at, unfinished_record
 
     place = local_path(path)
     record = None if is_url(path) else unfinished_record(place) or manifest_at(place)

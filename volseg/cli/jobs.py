@@ -6,23 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from volseg.blocks import regions
-from volseg.blocks.runner import Runner
+from volseg.apps.segment.model import Model
+from volseg.apps.segment.summary import describe_spacing
+from volseg.apps.stored_model import FORMAT
 from volseg.cli.options import Running, Storing
 from volseg.cli.tables import aligned
+from volseg.core import regions
+from volseg.core.grid import pick
+from volseg.core.units import format_bytes, format_shape
+from volseg.engine.runner import Runner
 from volseg.errors import InputError
-from volseg.grid import pick
-from volseg.io.destination import existing_folder, record_at, refuse_inputs
-from volseg.io.folder import FolderWriter
-from volseg.io.formats import local_path
+from volseg.io.formats.reader import reading
 from volseg.io.inputs import Inputs
-from volseg.io.reader import reading
-from volseg.model import Model
-from volseg.models.stored import FORMAT
+from volseg.io.opening import local_path
+from volseg.io.output.destination import existing_folder, record_at, refuse_inputs
+from volseg.io.output.folder import FolderWriter
 from volseg.report.page import GENERATOR
-from volseg.report.summary import describe_spacing
-from volseg.saving import Recipe, Saving
-from volseg.units import format_bytes, format_shape
+from volseg.run import Recipe, Saving
 
 MAX_MODEL_BYTES = 2**30
 

@@ -11,11 +11,11 @@ from cyclopts import Group, Parameter
 from volseg.errors import InputError
 
 if TYPE_CHECKING:
-    from volseg.blocks.runner import Runner
-    from volseg.fitting.settings import Fitting
-    from volseg.io.destination import Storage
+    from volseg.apps.segment.fit.settings import Fitting
+    from volseg.apps.segment.model import Model
+    from volseg.engine.runner import Runner
+    from volseg.io.output.destination import Storage
     from volseg.io.selection import Selection
-    from volseg.model import Model
 
 OutputPath = Annotated[str, Parameter(name=["--output", "-o"])]
 
@@ -117,7 +117,7 @@ class Modelling:
         return self.means is not None or self.thresholds is not None
 
     def fitting(self, classes: str | int | Model | None, seed: int) -> Fitting:
-        from volseg.fitting.settings import Fitting
+        from volseg.apps.segment.fit.settings import Fitting
 
         settings = {k: v for k, v in vars(self).items() if k not in ("mask", "slices", "priors")}
         for name in ("noise", "blur", "correlation", "thresholds"):
@@ -141,7 +141,7 @@ class Storing:
     "How probabilities and confidence are stored."
 
     def storage(self) -> Storage:
-        from volseg.io.destination import Storage
+        from volseg.io.output.destination import Storage
 
         return Storage(**vars(self))
 
@@ -169,13 +169,13 @@ class Running:
     "Print only warnings and errors."
 
     def runner(self) -> AbstractContextManager[Runner]:
-        from volseg.blocks.runner import open_runner
+        from volseg.engine.runner import open_runner
 
         return open_runner(self.workers, self.memory, not self.quiet, self.scheduler)
 
     def scratch_for(self, output: str) -> Path:
-        from volseg.io.destination import existing_folder
-        from volseg.io.formats import local_path
+        from volseg.io.opening import local_path
+        from volseg.io.output.destination import existing_folder
 
         return local_path(self.scratch or existing_folder(local_path(output).parent))
 

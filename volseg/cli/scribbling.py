@@ -4,20 +4,20 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from volseg.blocks.runner import Runner
+from volseg.apps.scribbles.files import read_scribbles
+from volseg.apps.scribbles.model import FORMAT, KEY, ScribbleModel
+from volseg.apps.scribbles.paper import Paper
+from volseg.apps.scribbles.recipe import Scribbling, Settings
 from volseg.cli import cohort, jobs, tables
 from volseg.cli.options import Modelling, Reading, Running, Storing
+from volseg.engine.runner import Runner
 from volseg.errors import InputError
-from volseg.io.destination import record_at
-from volseg.io.durable import write_text
-from volseg.io.formats import local_path
 from volseg.io.inputs import Inputs
+from volseg.io.opening import local_path
+from volseg.io.output.destination import record_at
+from volseg.io.output.durable import write_text
 from volseg.io.scratch import Scratch
-from volseg.saving import Saving
-from volseg.scribbles.files import read_scribbles
-from volseg.scribbles.model import FORMAT, KEY, ScribbleModel
-from volseg.scribbles.paper import Paper
-from volseg.scribbles.recipe import Scribbling, Settings
+from volseg.run import Saving
 
 
 def holds_model(name: str) -> bool:

@@ -68,14 +68,14 @@ def segment(
         raise InputError("--report is for one image. Run it without --each.")
     if suffix and not each:
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
-    from volseg.blocks.runner import Runner
+    from volseg.apps.segment.model import Model
+    from volseg.apps.segment.recipe import Segmentation, beside_priors
     from volseg.cli import cohort, jobs, tables
-    from volseg.io.durable import write_text
-    from volseg.io.formats import local_path
+    from volseg.engine.runner import Runner
     from volseg.io.inputs import Inputs
-    from volseg.model import Model
-    from volseg.saving import Saving
-    from volseg.segmentation import Segmentation, beside_priors
+    from volseg.io.opening import local_path
+    from volseg.io.output.durable import write_text
+    from volseg.run import Saving
 
     names = options.output_names(probabilities, confidence)
     if classes is None:
@@ -107,9 +107,9 @@ def segment(
             if save_model:
                 write_text(save_model, Model.from_dict(record["model"]).to_json())
             if report:
-                from volseg.report import segmentation
+                from volseg.apps.segment.report import report as page
 
-                write_text(report, segmentation.report(recipe, runner, record))
+                write_text(report, page(recipe, runner, record))
                 running.say(f"Wrote {report}")
 
         record = jobs.carry_out(task, running, write_documents)

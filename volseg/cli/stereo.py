@@ -44,9 +44,9 @@ def stereo(
     outputs
         Some of disparity,confidence,occlusion,preview. By default, all.
     """
+    from volseg.apps.stereo.recipe import Stereo
+    from volseg.apps.stereo.views import open_pair
     from volseg.cli import jobs
-    from volseg.disparity.recipe import Stereo
-    from volseg.disparity.views import open_pair
 
     inputs = open_pair(left, right, reading.selection(running.scratch_for(output)))
     names = None if outputs is None else tuple(outputs.split(","))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.grid import Grid
-from volseg.model import Model
-from volseg.report import summary
+from volseg.apps.segment import summary
+from volseg.apps.segment.model import Model
+from volseg.core.grid import Grid
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from volseg.core.frame import Frame, steps_within
 from volseg.errors import InputError
 from volseg.filters.base import Halo, Named, Size, Surroundings, Voxel
-from volseg.filters.frame import Frame, steps_within
 from volseg.filters.windows import GAUSSIAN_REACH, Gaussian, check_window, scaled_steps
-from volseg.models.softmax import softmax
+from volseg.stats.softmax import softmax
 
 RADIUS_WIDTHS = 2  # a window's radius, unless it is given
 NOISE_CONTRAST = 3  # a contrast that is not given is this many times the image's noise

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.jit import LANES, falloff, kernel, load, splat, store
+from volseg.core.jit import LANES, falloff, kernel, load, splat, store
 
 BATCH = 128  # weights that are found before they are used, and stay in the nearest cache
 

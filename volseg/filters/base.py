@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from volseg.core.units import LENGTHS, unit_name, unit_ratio
 from volseg.errors import InputError
-from volseg.units import LENGTHS, unit_name, unit_ratio
 
 # Voxels along every axis, a length such as "2mm", or one of those for each of (z, y, x) or (y, x).
 Size = float | str | Sequence[float | str]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.filters.sweeps import Taps, blur
-from volseg.models.softmax import total
+from volseg.stats.softmax import total
 
 RADIUS = 3  # how far from an edge its object's brightness is looked for, in voxels
 SMOOTHING = 2  # passes of a 3-tap blur, before that

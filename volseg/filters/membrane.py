@@ -11,9 +11,9 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from volseg.core.frame import SLACK, Frame
 from volseg.errors import InputError
 from volseg.filters.base import MAX_HALO, Halo, Named, Size, Surroundings, Voxel
-from volseg.filters.frame import SLACK, Frame
 
 CACHE_BYTES = 2**21
 MIN_TOLERANCE = 1e-5  # float32 gives no more

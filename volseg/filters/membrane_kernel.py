@@ -6,7 +6,7 @@ link weights, which is -1 for a voxel that keeps its value.
 
 from typing import Any
 
-from volseg.jit import LANES, helper, if_greater, kernel, load, store
+from volseg.core.jit import LANES, helper, if_greater, kernel, load, store
 
 INPUT, TOTALS = 2, 3
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.core.frame import Frame
 from volseg.filters.adaptive import Guided
 from volseg.filters.base import Halo, Size, Surroundings, Voxel
-from volseg.filters.frame import Frame
 
 RADIUS_REACHES = 1.6
 

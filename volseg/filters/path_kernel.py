@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from volseg.jit import LANES, falloff, if_greater, kernel, load, maximum, splat, store
+from volseg.core.jit import LANES, falloff, if_greater, kernel, load, maximum, splat, store
 
 NEGLIGIBLE = 1e-9  # a weight that would otherwise shrink into slow, denormal numbers
 

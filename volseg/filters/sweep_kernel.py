@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volseg.jit import (
+from volseg.core.jit import (
     LANES,
     helper,
     if_greater,

@@ -7,7 +7,7 @@ neighbourhood, and ``m = Σ mean_k q_k`` is the expected image. Each sweep is::
     q_k ← softmax_k(coupling F q_k + gain centre log N(signal; mean_k, Σ_k) + bias_k)
 
 The signal is the voxel's value with its neighbours' share of the blur taken out. The start is the
-data term alone, on a little more blur. `volseg.fitting.tuning` chooses the settings.
+data term alone, on a little more blur. `volseg.apps.segment.fit.tuning` chooses the settings.
 """
 
 import dataclasses
@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region
-from volseg.filters.frame import aligned
-from volseg.models.gaussian import Mixture
+from volseg.core import regions
+from volseg.core.frame import aligned
+from volseg.core.regions import Region
+from volseg.stats.mixture import Mixture
 
 Taps = tuple[float, ...]  # the side tap of a 3-tap filter, along z, y and x
 
@@ -96,7 +96,7 @@ def axis_reach(shape: Sequence[int], step: Sequence[float], slices: bool) -> Tap
 
 
 def _lanes(width: int) -> int:
-    from volseg.jit import LANES
+    from volseg.core.jit import LANES
 
     return -(-width // LANES) * LANES
 
@@ -107,8 +107,8 @@ def _blank(*shape: int) -> np.ndarray:
 
 def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
     """Apply 3-tap filters in turn to layers (n, z, y, x). NaN stays, and is no one's neighbour."""
+    from volseg.core.jit import LANES
     from volseg.filters import sweep_kernel
-    from volseg.jit import LANES
 
     count, depth, height, width = layers.shape
     padded = _lanes(width)
@@ -123,7 +123,7 @@ def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Posterior:
-    """The block function of a fitted model. See `volseg.blocks.job.BlockFunction`."""
+    """The block function of a fitted model. See `volseg.engine.job.BlockFunction`."""
 
     classes: Mixture
     sweeps: Sweeps
@@ -161,8 +161,8 @@ class Posterior:
 
     def _workspace(self, channels: int, depth: int, height: int, width: int) -> tuple[Any, Any]:
         """The kernel's rings, and a slab of input planes."""
+        from volseg.core.jit import LANES
         from volseg.filters.sweep_kernel import Rings
-        from volseg.jit import LANES
 
         count, sweeps, padded = len(self.classes.means), self.sweeps.count, _lanes(width)
         layers = max(count - 1, channels)

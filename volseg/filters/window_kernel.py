@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from volseg.jit import LANES, kernel, load, splat, store
+from volseg.core.jit import LANES, kernel, load, splat, store
 
 
 @kernel

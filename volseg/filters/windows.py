@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from volseg.core.frame import Frame, steps_within
 from volseg.errors import InputError
 from volseg.filters.base import Halo, Named, Size, Surroundings, Voxel
-from volseg.filters.frame import Frame, steps_within
 
 GAUSSIAN_REACH = 3  # standard deviations
 MAX_WINDOW_VOXELS = 2**20  # of a window that cannot be taken axis by axis

@@ -18,18 +18,18 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from volseg.blocks.lazy import source_array
-from volseg.blocks.source import InGraph
+from volseg.core.grid import AXES, Grid, World, from_engine, to_engine
+from volseg.engine.lazy import source_array
+from volseg.engine.source import InGraph
 from volseg.errors import AmbiguousAxesError, InputError
-from volseg.grid import AXES, Grid, World, from_engine, to_engine
 from volseg.io import frames
 from volseg.io.dims import axis_letters, named_axis
-from volseg.io.formats import open_uncropped
-from volseg.io.reader import Loaded, Stored, even_step, set_axis
+from volseg.io.formats.reader import Loaded, Stored, even_step, set_axis
+from volseg.io.formats.zarr_array import ZarrArray
+from volseg.io.opening import open_uncropped
+from volseg.io.output.zarr_output import coordinate_attributes
 from volseg.io.selection import Selection
 from volseg.io.volume import FEW_PLANES, InFile, Volume, volume_of
-from volseg.io.zarr_array import ZarrArray
-from volseg.io.zarr_output import coordinate_attributes
 
 _MIN_PICTURE_EDGE = 32
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.blocks.regions import Region, Shape, extent
-from volseg.blocks.source import Source, View
-from volseg.models.field import Field
-from volseg.models.padding import Padding
-from volseg.models.softmax import total
+from volseg.core.regions import Region, Shape, extent
+from volseg.engine.source import Source, View
+from volseg.stats.bias_field import Field
+from volseg.stats.padding import Padding
+from volseg.stats.softmax import total
 
 PRIOR_FLOOR = 0.01  # an atlas is never sure enough to overrule the image
 

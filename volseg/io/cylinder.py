@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region
-from volseg.blocks.runner import Runner, Task, tick
-from volseg.blocks.source import InMemory, Source
+from volseg.core import regions
+from volseg.core.regions import Region
+from volseg.engine.runner import Runner, Task, tick
+from volseg.engine.source import InMemory, Source
 from volseg.errors import InputError
 from volseg.io.volume import Volume
 

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from volseg.blocks.runner import Runner
-from volseg.blocks.source import Channels, Source
+from volseg.core.grid import Grid
+from volseg.engine.runner import Runner
+from volseg.engine.source import Channels, Source
 from volseg.errors import InputError
-from volseg.grid import Grid
 from volseg.io import masks
 from volseg.io.correction import Corrected, Everywhere, WithoutRows, WithPriors
 from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder, fitting_memory
-from volseg.io.formats import open_uncropped
+from volseg.io.opening import open_uncropped
 from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage, staging_memory
 from volseg.io.selection import Selection
 from volseg.io.volume import InFile, Volume, volume_of
-from volseg.models.field import Field
-from volseg.models.padding import Padding
+from volseg.stats.bias_field import Field
+from volseg.stats.padding import Padding
 
 CYLINDER = "cylinder"
 

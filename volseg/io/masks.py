@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region, Shape
-from volseg.blocks.source import Source, View
+from volseg.core import regions
+from volseg.core.grid import Grid
+from volseg.core.regions import Region, Shape
+from volseg.core.units import format_shape, unit_ratio, unit_symbol
+from volseg.engine.source import Source, View
 from volseg.errors import InputError
-from volseg.grid import Grid
 from volseg.io.volume import Volume
-from volseg.units import format_shape, unit_ratio, unit_symbol
 
 # Along each of (t, z, y, x), the image's voxel i lies in the companion's floor(a * i + b).
 Placement = tuple[tuple[float, float], ...]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from volseg.core.grid import AXES, World
+from volseg.core.units import unit_ratio
 from volseg.errors import InputError
-from volseg.grid import AXES, World
-from volseg.io.reader import Stored
-from volseg.units import unit_ratio
+from volseg.io.formats.reader import Stored
 
 FORMAT_VERSION = 1
 

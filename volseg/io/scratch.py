@@ -18,16 +18,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.plan import suits_tiles
-from volseg.blocks.regions import Region, Shape
-from volseg.blocks.runner import Runner, Task, tick
-from volseg.blocks.source import Source
+from volseg.core import regions
+from volseg.core.regions import Region, Shape
+from volseg.core.units import format_bytes
+from volseg.engine.plan import suits_tiles
+from volseg.engine.runner import Runner, Task, tick
+from volseg.engine.source import Source
 from volseg.errors import InputError
+from volseg.io.formats.reader import RAW_COST, Loaded, Raw, Reader, native, reading
 from volseg.io.locks import try_lock
-from volseg.io.reader import RAW_COST, Loaded, Raw, Reader, native, reading
 from volseg.io.volume import InFile, Volume
-from volseg.units import format_bytes
 
 PREFIX = "volseg-scratch-"
 _OWNER = re.compile(PREFIX + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}")
@@ -223,7 +223,7 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
     """Copy bands in the file's own order, each to one shard of a Zarr array or to a raw file."""
     import zarr
 
-    from volseg.io.zarr_array import ZarrArray
+    from volseg.io.formats.zarr_array import ZarrArray
 
     reader, shape = source.reader, regions.extent(box)
     chunks, band = _layout(source, shape)
@@ -264,7 +264,7 @@ def _copy_bands(
     array: Any,
     marker: Path,
 ) -> None:
-    from volseg.io.zarr_inline import run_here
+    from volseg.io.formats.zarr_inline import run_here
 
     (source,) = sources
     assert isinstance(source, InFile)

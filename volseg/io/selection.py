@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region
+from volseg.core import regions
+from volseg.core.grid import AXES, Grid, Matrix, World
+from volseg.core.regions import Region
+from volseg.core.units import LENGTHS, unit_name, unit_ratio
 from volseg.errors import InputError
-from volseg.grid import AXES, Grid, Matrix, World
 from volseg.io.volume import InFile, Volume
-from volseg.units import LENGTHS, unit_name, unit_ratio
 
 Span = int | slice | tuple[int, int] | str
 Spacing = float | Sequence[float] | Mapping[str, float] | str

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region, Shape
-from volseg.blocks.source import Channels, InMemory, Source, View
+from volseg.core import regions
+from volseg.core.grid import AXES, DIMS, Grid, pick, to_engine
+from volseg.core.regions import Region, Shape
+from volseg.core.units import format_shape
+from volseg.engine.source import Channels, InMemory, Source, View
 from volseg.errors import InputError
-from volseg.grid import AXES, DIMS, Grid, pick, to_engine
-from volseg.io.reader import Reader, Stored, native, reading
-from volseg.units import format_shape
+from volseg.io.formats.reader import Reader, Stored, native, reading
 
 MAX_AXIS_LENGTH = 2**24
 MAX_VOXELS = 2**48

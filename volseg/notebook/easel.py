@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region
-from volseg.blocks.runner import Runner, Threads
-from volseg.blocks.sample import valid_voxels
+from volseg.apps.scribbles import fused
+from volseg.apps.scribbles.files import Scribbles
+from volseg.apps.scribbles.recipe import Labelling, Scribbling, Settings
+from volseg.apps.scribbles.strokes import Strokes
+from volseg.apps.scribbles.study import Study
+from volseg.apps.scribbles.texture import ScaleSpace
+from volseg.apps.segment.recipe import voxel_of
+from volseg.core import regions
+from volseg.core.regions import Region
+from volseg.engine.runner import Runner, Threads
+from volseg.engine.sample import valid_voxels
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.scribbles import fused
-from volseg.scribbles.files import Scribbles
-from volseg.scribbles.recipe import Labelling, Scribbling, Settings
-from volseg.scribbles.strokes import Strokes
-from volseg.scribbles.study import Study
-from volseg.scribbles.texture import ScaleSpace
-from volseg.segmentation import voxel_of
 
 UNDO_STEPS = 200
 THINNEST = 0.71  # the radius that covers a voxel wherever the brush is

@@ -13,23 +13,23 @@ import anywidget
 import traitlets
 import xarray as xr
 
-from volseg.api.files import save
-from volseg.api.results import folder_or_none
-from volseg.api.scribbling import dataset_of
-from volseg.blocks.regions import Region
-from volseg.blocks.runner import open_runner
-from volseg.colours import class_colour
+from volseg.apps.convert.api import save
+from volseg.apps.scribbles.api import dataset_of
+from volseg.apps.scribbles.files import MAX_CLASSES, read_scribbles, write_strokes
+from volseg.apps.scribbles.model import ScribbleModel
+from volseg.apps.scribbles.recipe import Settings
+from volseg.apps.scribbles.strokes import MAX_LABEL, Strokes
+from volseg.core.regions import Region
+from volseg.engine.runner import open_runner
 from volseg.errors import InputError
-from volseg.io.formats import Location
 from volseg.io.inputs import Inputs
+from volseg.io.opening import Location
 from volseg.io.scratch import Scratch
 from volseg.io.selection import Selection, Spacing
+from volseg.lazy_results import folder_or_none
 from volseg.notebook import views
 from volseg.notebook.easel import Easel
-from volseg.scribbles.files import MAX_CLASSES, read_scribbles, write_strokes
-from volseg.scribbles.model import ScribbleModel
-from volseg.scribbles.recipe import Settings
-from volseg.scribbles.strokes import MAX_LABEL, Strokes
+from volseg.report.colours import class_colour
 
 HERE = Path(__file__).parent
 

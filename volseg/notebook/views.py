@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from volseg.blocks import regions
-from volseg.blocks.regions import Region
+from volseg.apps.scribbles.strokes import Strokes
+from volseg.core import regions
+from volseg.core.regions import Region
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
 from volseg.io.selection import Selection
 from volseg.io.volume import Volume
-from volseg.scribbles.strokes import Strokes
 
 MAX_EDGE = 4096  # voxels of one level that a view may span
 DOUBT_COLOUR = 255, 40, 160

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from volseg.colours import class_colour
-from volseg.models.gaussian import Mixture
+from volseg.report.colours import class_colour
 from volseg.report.page import Markup, drawing, element
+from volseg.stats.mixture import Mixture
 
 WIDTH, HEIGHT, MARGIN, BINS = 560, 260, 24, 112
 

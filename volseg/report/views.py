@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.blocks import regions
-from volseg.blocks.job import Job
-from volseg.blocks.regions import Region
-from volseg.blocks.runner import Runner, Task
-from volseg.blocks.source import Source
+from volseg.core import regions
+from volseg.core.regions import Region
+from volseg.engine.job import Job
+from volseg.engine.runner import Runner, Task
+from volseg.engine.source import Source
 
 SLICE_EDGE, TILE_EDGE = 512, 192
 TIMED_VOXELS = 2**22

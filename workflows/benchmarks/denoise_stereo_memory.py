@@ -13,7 +13,7 @@ import zarr
 from measure import VOLSEG, heading, row, run
 from stereo_scenes import enlarged, motorcycle
 
-from volseg.phantom import rock
+from volseg.apps.demo.phantom import rock
 
 
 def main(folder: Path) -> None:

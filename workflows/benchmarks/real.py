@@ -15,7 +15,7 @@ import tifffile
 from measure import VOLSEG, data_folder, heading, row, run
 from phantoms import score
 
-from volseg import picture
+from volseg.report import picture
 
 QUIET = "--quiet", "--overwrite"
 

@@ -1,0 +1,1 @@
+"""One folder for each application, named as its command is."""

@@ -1,0 +1,61 @@
+"""Brain tissue."""
+
+from typing import Any, Literal
+
+import xarray as xr
+
+from volseg.apps.brain.recipe import Brain
+from volseg.apps.segment.recipe import beside_priors
+from volseg.io.inputs import Inputs
+from volseg.io.opening import Location
+from volseg.io.output.writer import Block
+from volseg.io.selection import Selection, Spacing
+from volseg.lazy_results import lazy_dataset, prepared
+
+
+def brain(
+    image: Any,
+    *,
+    mask: Any = None,
+    priors: Any = None,
+    contrast: Literal["t1", "t2", "pd", "flair"] | None = None,
+    bias: bool = True,
+    axes: str | None = None,
+    spacing: Spacing | None = None,
+    block: Block = None,
+    seed: int = 0,
+    memory: int | str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+    scratch: Location | None = None,
+) -> xr.Dataset:
+    """CSF, grey and white matter in a skull-stripped or masked scan.
+
+    Parameters
+    ----------
+    image : array, path, or a list of them
+        Several are registered contrasts of one head.
+    mask : array or path, optional
+        By default, the voxels of the first image that are not 0.
+    priors : three arrays or paths, optional
+        Of CSF, grey and white matter, on the image's grid.
+    contrast : {"t1", "t2", "pd", "flair"}, optional
+        Of the first image. By default T1, which is checked.
+    bias : bool
+        Fit and undo a bias field.
+    axes, spacing, block, seed, memory, workers, progress, scratch
+        As for `segment`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Lazy ``label`` (1 CSF, 2 grey, 3 white), ``probability_*`` and ``fraction_*`` for csf, grey
+        and white, ``corrected`` and ``bias``. `save` writes it to a folder, with a report.
+    """
+    inputs = beside_priors(
+        Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch)), priors
+    )
+    recipe = prepared(Brain(inputs, contrast, bias, seed), workers, memory, progress, scratch)
+    assert recipe.model is not None
+    result = lazy_dataset(recipe, image, block, spacing is not None)
+    return result.assign_attrs(model=recipe.model.to_json())

@@ -1,0 +1,1 @@
+"""Opening images, and saving images and results."""

@@ -1,0 +1,1 @@
+"""Likelihood layers: making, smoothing, fusing and deciding."""

@@ -1,0 +1,269 @@
+"""Layers as a recipe: the files that a chain of stages reads, and what it makes of them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.apps.decide.class_axis import sums_are_constant, with_class_axis
+from volseg.apps.segment.fit.sampling import empty_mask
+from volseg.apps.segment.methods import Method
+from volseg.apps.segment.model import MAX_CLASSES, Model
+from volseg.apps.segment.recipe import LAYER_COPIES, OUTPUTS, label_outputs, voxel_of
+from volseg.apps.segment.stages import (
+    Fused,
+    Given,
+    Likelihood,
+    Reordered,
+    Restricted,
+    Smoothed,
+    Stage,
+    Staged,
+)
+from volseg.core.grid import Grid
+from volseg.core.regions import Region
+from volseg.engine.job import BlockFunction, Job, Output, check_names
+from volseg.engine.runner import Runner
+from volseg.engine.sample import any_inside, fingerprint, probe
+from volseg.errors import InputError
+from volseg.filters.base import Filter, Voxel
+from volseg.filters.spec import as_filter
+from volseg.filters.sweeps import RING_BYTES, ring_bytes
+from volseg.io.inputs import CYLINDER, Inputs, digest
+from volseg.io.masks import as_mask
+from volseg.io.selection import Selection
+from volseg.io.volume import Volume
+
+KINDS = None, "probability", "log"
+MAX_LABEL = 2**16 - 1
+
+
+@dataclass(frozen=True)
+class Layering:
+    inputs: Inputs
+    stage: Stage
+    classes: int
+    slices: bool = False
+    method: Method | None = None  # None keeps the layers; a method decides
+    names: tuple[str, ...] = ("image",)
+    # The image that they are of, and its noise.
+    seen: tuple[Inputs, tuple[float, ...]] | None = None
+    class_names: tuple[Any, ...] = ()  # text or numbers, if the layers came with any
+    masks: tuple[Volume, ...] = ()
+
+    @classmethod
+    def of_image(cls, inputs: Inputs, model: Model, repeated: bool) -> Layering:
+        channels = inputs.joined().source.channels
+        if channels % model.channels or (channels > model.channels and not repeated):
+            raise InputError(
+                f"The model is for {model.channels} channel(s), but {inputs.name} has {channels}. "
+                "If they are repeated observations, pass repeated=True."
+            )
+        if model.fingerprint and model.fingerprint != fingerprint(inputs.joined().source):
+            model = model.without_place()
+        inputs = dataclasses.replace(inputs, field=model.field)
+        noise = model.noise * (channels // model.channels)
+        numbers = tuple(range(1, model.classes + 1))
+        stage = Likelihood(model)
+        return cls(inputs, stage, model.classes, seen=(inputs, noise), class_names=numbers)
+
+    @classmethod
+    def of_layers(cls, layers: Any, kind: str | None, selection: Selection) -> Layering:
+        """A user's own layers, whose kind and class axis are found from a few voxels."""
+        if kind not in KINDS:
+            raise InputError(f"The kind of layers is 'probability' or 'log', not {kind!r}.")
+        inputs, doubt = with_class_axis(layers, selection)
+        volume = inputs.joined()
+        source = volume.source
+        if any(image.stored and image.stored.labels for image in inputs.images):
+            raise InputError(
+                f"{inputs.name} holds labels. Give the probabilities that go with it, such as a "
+                "store's subgroup probability."
+            )
+        if source.channels > MAX_CLASSES:
+            raise InputError(
+                f"{inputs.name} has {source.channels} layers, and the limit is {MAX_CLASSES}. "
+                "Name its axes with --axes, the classes' as c."
+            )
+        values = probe(source) if kind is None or source.channels == 1 else np.zeros((1, 0))
+        top = float(values.max(initial=0))
+        large = kind is None and source.dtype.kind == "f" and top > 1.001 and values.min() >= 0
+        if large and not sums_are_constant(values):
+            raise InputError(
+                f"Cannot tell whether {inputs.name} holds probabilities or their logarithms. "
+                "Say which with --kind probability or --kind log."
+            )
+        if doubt:
+            raise doubt
+        logarithmic = kind == "log" if kind else bool(values.min(initial=0) < -1e-3)
+        full = np.iinfo(source.dtype).max if source.dtype.kind in "iu" and top > 1 else 1
+        layering = cls(inputs, Given(logarithmic, full), max(source.channels, 2))
+        return layering.named(volume.grid.channel_names)
+
+    def named(self, class_names: tuple[Any, ...]) -> Layering:
+        """Names count only if each class has one of its own."""
+        distinct = len(set(class_names)) == len(class_names) == self.classes
+        return dataclasses.replace(self, class_names=class_names if distinct else ())
+
+    def restricted(self, mask: Any, selection: Selection | None = None) -> Layering:
+        if mask is None:
+            return self
+        if isinstance(mask, str) and mask == CYLINDER:
+            raise InputError("Layers take a mask as a file or an array. An outline will do.")
+        inputs = self.inputs.with_flags(mask, selection)
+        masks = (*self.masks, inputs.others[-1].images[0])
+        return dataclasses.replace(self, inputs=inputs, stage=Restricted(self.stage), masks=masks)
+
+    def smoothed(
+        self, spec: Filter | str, guide: Inputs | None = None, clamped: Any = None
+    ) -> Layering:
+        chosen, inputs = as_filter(spec), self.inputs
+        guide, noise = (guide, None) if guide or not self.seen else self.seen
+        try:
+            chosen.check(False, False)
+            guided = guide is not None and not Method("msl", chosen).storable
+        except InputError:
+            chosen.check(guide is not None, noise is not None)
+            guided = True
+        if guided and guide:
+            inputs = inputs.beside(guide)
+        if clamped is not None:
+            inputs = inputs.with_flags(clamped)
+        stage = Smoothed(self.stage, chosen, self.voxel, guided, clamped is not None, noise)
+        chosen.checked_halo(self.voxel)
+        return dataclasses.replace(self, inputs=inputs, stage=stage)
+
+    @classmethod
+    def fused(cls, parts: list[Layering], weights: Any = None) -> Layering:
+        weights = np.ones(len(parts)) / max(len(parts), 1) if weights is None else np.ravel(weights)
+        if not (len(weights) == len(parts) > 0 and weights.min() >= 0 < weights.sum() < np.inf):
+            raise InputError(f"Give one weight from 0 up for each of the {len(parts)} sources.")
+        first, inputs = parts[0], parts[0].inputs
+        for part in parts[1:]:
+            if part.classes != first.classes:
+                raise InputError(
+                    f"{first.inputs.name} has {first.classes} classes and {part.inputs.name} has "
+                    f"{part.classes}, so they cannot be fused."
+                )
+            inputs = inputs.beside(part.inputs)
+        named = next((part for part in parts if part.class_names), first)
+        # Text cannot be matched to numbers, so the first part of each kind keeps its order.
+        leaders = {bool(part._words): part for part in reversed(parts) if part.class_names}
+        stages = tuple(_in_order_of(leaders.get(bool(part._words), part), part) for part in parts)
+        stage = Fused(stages, tuple(map(float, weights)))
+        return dataclasses.replace(first, inputs=inputs, stage=stage, class_names=named.class_names)
+
+    def decided(self, method: Method, names: tuple[str, ...]) -> Layering:
+        check_names(names, OUTPUTS)
+        return dataclasses.replace(self, method=method, names=names)
+
+    @property
+    def voxel(self) -> Voxel:
+        return voxel_of(self.inputs.grid, self.slices)
+
+    @property
+    def grid(self) -> Grid:
+        grid = self.inputs.grid.without_channels()
+        return grid if self.method else dataclasses.replace(grid, dims=grid.dims_with(True))
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        """The classes' own numbers, if those can be labels; otherwise 1 to K."""
+        names = self.class_names
+        if names and all(type(name) is int and 0 < name <= MAX_LABEL for name in names):
+            return names
+        return tuple(range(1, self.classes + 1))
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        if not self.method:
+            return (Output("image", np.dtype("float32"), "image", self.class_names or self.labels),)
+        along_c = self._words or self.labels
+        return tuple(
+            dataclasses.replace(output, channels=along_c) if output.channels else output
+            for output in label_outputs(self.labels, self.names)
+        )
+
+    @property
+    def _words(self) -> tuple[str, ...]:
+        return self.class_names if any(isinstance(n, str) for n in self.class_names) else ()
+
+    def settings(self) -> dict[str, Any]:
+        method = self.method and self.method.to_dict()
+        layers = _described(self.stage)
+        if self.class_names not in ((), tuple(range(1, self.classes + 1))):
+            layers = [layers, self.class_names]
+        return {"layers": digest(layers), "method": method, "slices": self.slices}
+
+    def details(self) -> dict[str, Any]:
+        return {"class_names": list(self._words)} if self._words else {}
+
+    def resumed(self, record: dict[str, Any]) -> Layering:
+        return self
+
+    def prepared(self, inputs: Inputs, runner: Runner) -> Layering:
+        for mask in self.masks:
+            if not any_inside(as_mask(mask).source, runner):
+                raise empty_mask(dataclasses.replace(inputs, mask=mask))
+        return dataclasses.replace(self, inputs=inputs)
+
+    def job(self) -> Job:
+        sources, names = self.inputs.sources(), tuple(output.name for output in self.outputs)
+        function = Staged(self.stage, self.voxel, self.method, names)
+        counted = self.labels == tuple(range(1, self.classes + 1)) or "label" not in names
+        channels = sum(source.channels for source in sources)
+        sweeps = self.method.sweeps if self.method else 0
+        rings = ring_bytes(self.classes, self.classes + 1, sweeps) * 64 * 128
+        return Job(
+            "decide" if self.method else "layers",
+            sources,
+            function if counted else _Numbered(function, self.labels),
+            self.outputs,
+            halo=(0, *function.halo),
+            workspace=2 * max(RING_BYTES, rings),
+            workspace_per_voxel=4 * (LAYER_COPIES * self.classes + 2 * channels + 12),
+        )
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, Model):
+        return value.to_dict()
+    if isinstance(value, Filter):
+        return str(value)
+    if isinstance(value, tuple):
+        return [_described(part) for part in value]
+    if dataclasses.is_dataclass(value):
+        return [type(value).__name__, *map(_described, vars(value).values())]
+    return value
+
+
+def _in_order_of(named: Layering, part: Layering) -> Stage:
+    """A part's layers, in the order of another's. Without names, they are taken as they come."""
+    wanted, own = named.class_names, part.class_names
+    if own == wanted or not own:
+        return part.stage
+    if set(own) == set(wanted):
+        return Reordered(part.stage, tuple(map(own.index, wanted)))
+    counting = tuple(range(len(own))), tuple(range(1, len(own) + 1))
+    if own in counting and wanted in counting:
+        return part.stage
+    raise InputError(
+        f"The classes of {named.inputs.name} are {', '.join(map(str, wanted))}, but those of "
+        f"{part.inputs.name} are {', '.join(map(str, own))}. Name them alike to fuse them, as "
+        "assign_coords(c=...) does."
+    )
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    """A block function whose labels are the classes' own numbers, in place of 1 to K."""
+
+    function: BlockFunction
+    labels: tuple[int, ...]
+
+    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
+        results = dict(self.function(blocks, keep))
+        table = np.array([0, *self.labels], np.min_scalar_type(max(self.labels)))
+        return {**results, "label": table[results["label"]]}

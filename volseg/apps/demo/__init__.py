@@ -1,0 +1,1 @@
+"""The phantom that the demo segments."""

@@ -1,0 +1,80 @@
+"""Denoising."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import xarray as xr
+
+from volseg.apps.denoise.noise import Stated
+from volseg.apps.denoise.recipe import Denoising
+from volseg.io.inputs import Inputs
+from volseg.io.opening import Location
+from volseg.io.output.writer import Block
+from volseg.io.selection import Selection, Spacing
+from volseg.lazy_results import lazy_dataset, prepared
+
+
+def denoise(
+    image: Any,
+    sigma: float | Sequence[float] | None = None,
+    *,
+    family: Literal["gaussian", "poisson", "rician"] = "gaussian",
+    gain: float | Sequence[float] | None = None,
+    method: Literal["auto", "paper"] = "auto",
+    mask: Any = None,
+    slices: bool = False,
+    axes: str | None = None,
+    spacing: Spacing | None = None,
+    block: Block = None,
+    seed: int = 0,
+    memory: int | str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+    scratch: Location | None = None,
+) -> xr.DataArray:
+    """Remove noise. Its level is estimated now, once for the image; the result is lazy.
+
+    Parameters
+    ----------
+    image : array, path, or a list of them
+        As for `fit`. Channels are denoised together, and time points one by one.
+    sigma : float, or one a channel, optional
+        The noise's standard deviation, in the image's units. With Poisson noise it is the read
+        noise, and with Rician noise that of the real and the imaginary part.
+    family : {"gaussian", "poisson", "rician"}
+        Poisson suits counts of photons, and Rician suits magnitude MRI.
+    gain : float, or one a channel, optional
+        With Poisson noise, the image's units for one photon.
+    method : {"auto", "paper"}
+        The paper's filters a layer for each grey level, and is much worse.
+    mask : array, path or "cylinder", optional
+        Voxels outside it, like those that are not finite, keep their values and affect no others.
+    slices : bool
+        Treat the slices as independent 2-D images that share one level of noise.
+    axes, spacing, block, seed, memory, workers, progress, scratch
+        As for `segment`.
+
+    Returns
+    -------
+    xarray.DataArray
+        With the image's shape, dtype and geometry. ``attrs["sigma"]`` lists each channel's noise at
+        its median value, and with Poisson noise ``attrs["gain"]`` its gain.
+
+    Examples
+    --------
+    >>> import numpy as np, volseg
+    >>> truth = np.zeros((64, 64)); truth[:, 30:] = 100
+    >>> clean = volseg.denoise(truth + np.random.default_rng(0).normal(0, 20, truth.shape))
+    >>> round(clean.attrs["sigma"][0], -1), bool((clean - truth).std() < 4)
+    (20.0, True)
+    """
+    inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
+    stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
+    recipe = Denoising(inputs, stated, method, slices, seed)
+    recipe = prepared(recipe, workers, memory, progress, scratch)
+    assert recipe.noise is not None
+    result = lazy_dataset(recipe, image, block, spacing is not None)["image"]
+    result.attrs["sigma"] = list(recipe.noise.sigma)
+    if family == "poisson":
+        result.attrs["gain"] = list(recipe.noise.gain)
+    return result

@@ -1,0 +1,170 @@
+"""The two kinds of pass over an image whose noise has a standard deviation of one.
+
+Images are float32 (c, z, y, x), with NaN in every channel where a voxel does not count.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.core import regions
+from volseg.core.frame import aligned, steps_within
+from volseg.core.regions import Region, Shape
+
+SLACK = 320  # lets the kernels work in whole stretches past either end of a piece
+LINE = 16  # rows that start on a cache line load twice as fast
+DENSE = 4.5  # further away, every other neighbour does nearly as well as all
+POOLING = 0.6  # distances are divided by the channels' number to this power, as their noise is
+FLAT_PIECE, SOLID_PIECE = (1, 128, 256), (48, 48, 112)  # small enough for the processor's cache
+
+
+def cosines(length: int) -> np.ndarray:
+    """The orthonormal basis (wave, place) of the discrete cosine transform."""
+    basis = np.cos(np.pi / length * np.outer(np.arange(length), np.arange(length) + 0.5))
+    return basis / np.linalg.norm(basis, axis=1, keepdims=True)
+
+
+class _Piece:
+    """A region with its whole halo, laid out flat."""
+
+    def __init__(self, region: Region, halo: Shape, shape: Shape) -> None:
+        padded = tuple(slice(r.start - n, r.stop + n) for r, n in zip(region, halo, strict=True))
+        depth, height, width = regions.extent(padded)
+        self.shape = depth, height, -(-width // LINE) * LINE
+        self.known = regions.widen(region, halo, shape)
+        self.filled, self.wanted = (regions.within(r, padded) for r in (self.known, region))
+        self.strides = np.array([self.shape[1] * self.shape[2], self.shape[2], 1])
+        margin = int(self.strides @ halo)
+        self.start, self.stop = SLACK + margin, SLACK + math.prod(self.shape) - margin
+        self.stop -= self.shape[2] - width
+
+    def new(self, layers: int, fill: float = 0.0) -> np.ndarray:
+        return aligned((layers, (math.prod(self.shape) // SLACK + 3) * SLACK), fill)
+
+    def voxels(self, flat: np.ndarray) -> np.ndarray:
+        return flat[:, SLACK : SLACK + math.prod(self.shape)].reshape(-1, *self.shape)
+
+    def holding(self, *layers: np.ndarray) -> np.ndarray:
+        flat = self.new(len(layers), np.nan)
+        for target, layer in zip(self.voxels(flat), layers, strict=True):
+            target[self.filled] = layer[self.known]
+        return flat
+
+
+class Pass(ABC):
+    @property
+    @abstractmethod
+    def halo(self) -> Shape: ...
+
+    @abstractmethod
+    def _estimate(self, piece: _Piece, noisy: np.ndarray, pilot: np.ndarray) -> np.ndarray: ...
+
+    def __call__(self, noisy: np.ndarray, pilot: np.ndarray, wanted: Region) -> np.ndarray:
+        """A better estimate than the pilot in a region, and NaN around it."""
+        result, extent = np.full_like(noisy, np.nan), regions.extent(wanted)
+        counts = regions.counts(extent, SOLID_PIECE if self.halo[0] else FLAT_PIECE)
+        for region in regions.cells(wanted, regions.counts(extent, counts), regions.corner(wanted)):
+            if not np.isnan(noisy[0][region]).all():
+                piece = _Piece(region, self.halo, noisy.shape[1:])
+                result[:, *region] = self._estimate(piece, noisy, pilot)
+        return result
+
+
+@dataclass(frozen=True)
+class PatchMean(Pass):
+    """A mean over a ball, weighted by how alike the pilot's patches are.
+
+    A Gaussian log-likelihood is linear in the value but for a term that all levels share, so this
+    one mean stands for filtering the layer of every grey level (MSL eq. 34 and 35).
+    """
+
+    search: tuple[float, ...]  # the ball's radius along each axis
+    patch: Shape  # the radius, at most 2, of the box over which squared differences are averaged
+    spread: Shape  # and of the box over which the weights are
+    allowance: float  # the mean squared difference that noise alone explains
+    contrast: float  # the root of the further difference at which a weight falls by e
+    own: float  # the voxel's own weight
+    fresh: float  # the noisy image's share in the values, of which the rest is the pilot
+
+    @property
+    def halo(self) -> Shape:
+        parts = zip(self.search, self.patch, self.spread, strict=True)
+        return tuple(int(search) + patch + spread for search, patch, spread in parts)
+
+    def _estimate(self, piece: _Piece, noisy: np.ndarray, pilot: np.ndarray) -> np.ndarray:
+        from volseg.apps.denoise.kernels import patch_sums
+
+        steps = steps_within([int(radius) for radius in self.search])
+        steps = steps[len(steps) // 2 + 1 :]  # Each pair of voxels is visited once, for both.
+        lengths = ((steps / np.maximum(self.search, 1e-9)) ** 2).sum(1)
+        used = (lengths <= 1) & ((steps.sum(1) % 2 == 0) | ((steps**2).sum(1) <= DENSE**2))
+        patch, spread = np.array(self.patch), np.array(self.spread)
+        guide, values = piece.holding(*pilot), piece.holding(*noisy, noisy[0])
+        values[:-1] -= guide
+        values[:-1] *= np.float32(self.fresh)
+        values[:-1] += guide
+        values[-1] = 1
+        np.copyto(values, 0, where=np.isnan(guide[0]))
+        sums = piece.new(len(values))
+        np.multiply(values, np.float32(self.own * np.prod(2 * spread + 1)), sums)
+        patch_sums(
+            values,
+            guide,
+            piece.strides,
+            patch,
+            spread,
+            steps[used] @ piece.strides,
+            np.float32(self.allowance * len(pilot)),
+            np.float32(1 / (self.contrast**2 * len(pilot) ** POOLING * np.prod(2 * patch + 1))),
+            piece.start,
+            piece.stop,
+            piece.new(2),
+            sums,
+        )
+        np.copyto(sums[-1], np.nan, where=values[-1] == 0)
+        wanted = piece.voxels(sums)[:, *piece.wanted]
+        return wanted[:-1] / wanted[-1]
+
+
+@dataclass(frozen=True)
+class Shrinkage(Pass):
+    """A Wiener filter of every window's cosine spectrum, whose gains come from the pilot's.
+
+    Only windows that lie wholly inside count, and a voxel that has none keeps the pilot's value.
+    """
+
+    window: Shape
+    trust: float  # the weight of a wave's square in the pilot, in its expected power
+    surprise: float  # and of its fourth power in the image, which restores what the pilot lost
+    slope: float  # of the noise's logarithm against pitch, since fine waves are rarely real
+    share: float  # of this estimate in the result, of which the rest is the pilot
+
+    @property
+    def halo(self) -> Shape:
+        return tuple(edge - 1 for edge in self.window)
+
+    def _estimate(self, piece: _Piece, noisy: np.ndarray, pilot: np.ndarray) -> np.ndarray:
+        from volseg.apps.denoise.kernels import LANES, STRETCH, shrunk_sums
+
+        depth, height, width = self.window
+        rows, length = depth * height, STRETCH + 2 * LANES
+        offsets = piece.strides[:2] @ np.indices((depth, height)).reshape(2, -1)
+        across = np.kron(cosines(depth), cosines(height)).astype(np.float32)
+        along = tuple(map(tuple, cosines(width).astype(np.float32)))
+        pitch = np.linalg.norm(np.indices(self.window).reshape(3, -1).T / self.window, axis=1)
+        noise = (np.exp(self.slope * (pitch - 0.5)) * (pitch > 0)).astype(np.float32)
+        shapes = (2 * rows, length), (rows * width + 1, length), (max(rows, width), LANES)
+        work, power = tuple(map(aligned, shapes)), np.array([self.trust, self.surprise], np.float32)
+        results = []
+        for layers in zip(noisy, pilot, strict=True):
+            images, sums = piece.holding(*layers), piece.new(2)
+            shrunk_sums(
+                images, offsets, across, along, noise, *power, piece.start, piece.stop, work, sums
+            )
+            total, count = piece.voxels(sums)[:, *piece.wanted]
+            known = piece.voxels(images)[1][piece.wanted]
+            estimate = np.divide(total, count, out=known.copy(), where=count > 0)
+            results.append(known + np.float32(self.share) * (estimate - known))
+        return np.array(results)

@@ -1,0 +1,223 @@
+"""Denoising as a recipe, and its function of one block."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from volseg.apps.denoise.estimate import estimate
+from volseg.apps.denoise.levels import LEVELS, Levels
+from volseg.apps.denoise.noise import Noise, Stated
+from volseg.apps.denoise.patches import Patches
+from volseg.core import regions
+from volseg.core.grid import Grid
+from volseg.core.regions import Region, Shape
+from volseg.engine import sample
+from volseg.engine.job import Job, Output
+from volseg.engine.runner import Runner
+from volseg.errors import InputError, warn
+from volseg.filters.sweeps import axis_reach
+from volseg.io.inputs import Inputs
+from volseg.io.volume import Volume
+
+MAX_CHANNELS = 128
+SAMPLE_BYTES = 2**27
+PIECE_BYTES = 2**23  # for each channel
+FAR = 1e7  # noise widths from the middle value, where float32 no longer resolves the noise
+TAIL = 4  # noise widths by which a sample's extremes pass the true ones
+
+
+@dataclass(frozen=True)
+class Denoising:
+    inputs: Inputs
+    stated: Stated
+    method: Literal["auto", "paper"] = "auto"
+    slices: bool = False
+    seed: int = 0
+    noise: Noise | None = None  # None until it has been estimated
+
+    def __post_init__(self) -> None:
+        source, name = self.inputs.joined().source, self.inputs.name
+        if self.method not in ("auto", "paper"):
+            raise InputError(f"The method is auto or paper, not {self.method!r}.")
+        if self.method == "paper" and self.stated.kind != "gaussian":
+            raise InputError("The paper's method is for Gaussian noise. Use --method auto.")
+        if source.dtype == bool:
+            raise InputError(f"{name} is binary, so it has no grey levels to denoise.")
+        if source.channels > MAX_CHANNELS:
+            raise InputError(
+                f"{name} has {source.channels} channels, and the limit is {MAX_CHANNELS}. "
+                "Check --axes, or pick some with --channels."
+            )
+        for given in (self.stated.sigma, self.stated.gain):
+            if given and len(given) not in (1, source.channels):
+                raise InputError(
+                    f"{name} has {source.channels} channel(s), but the noise is given for "
+                    f"{len(given)}. Give one value, or one a channel."
+                )
+
+    @property
+    def _image(self) -> Volume:
+        """The measurements, and after them any alpha channel, which is carried along."""
+        first, *others = self.inputs.images
+        return self.inputs.joined(bool(others) or first.grid.channel_names[-1:] != ("alpha",))
+
+    @property
+    def grid(self) -> Grid:
+        grid = self._image.grid
+        channel_axis = "c" in grid.dims or self._image.source.channels > 1
+        return dataclasses.replace(grid, dims=grid.dims_with(channel_axis))
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        source, grid = self._image.source, self.grid
+        channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
+        return (Output("image", source.dtype, "image", channels),)
+
+    @property
+    def _reach(self) -> tuple[float, ...]:
+        return axis_reach(self.grid.shape[1:], self.grid.step[1:], self.slices)
+
+    @property
+    def _patches(self) -> Patches:
+        return Patches.of(self.grid.shape[1:], self._reach)
+
+    def settings(self) -> dict[str, Any]:
+        asked = {"method": self.method, "slices": self.slices, "seed": self.seed}
+        return {**dataclasses.asdict(self.stated), **asked}
+
+    def details(self) -> dict[str, Any]:
+        assert self.noise is not None
+        return {"noise": dataclasses.asdict(self.noise)}
+
+    def resumed(self, record: dict[str, Any]) -> Denoising:
+        return dataclasses.replace(self, noise=Noise.from_dict(record["noise"]))
+
+    def prepared(self, inputs: Inputs, runner: Runner) -> Denoising:
+        noise = self.noise
+        if noise is None:
+            axes = self._patches.order[1:]
+            tiles = _sample(inputs, runner, self.seed, [float(a in axes) for a in range(3)])
+            noise = estimate(tiles, self.stated, axes, inputs.name)
+            if not noise.noisy:
+                warn(f"{inputs.name} shows no noise, so it is left as it is. Give --sigma.")
+        return dataclasses.replace(self, inputs=inputs, noise=noise)
+
+    def job(self) -> Job:
+        """Before the noise is estimated, the job serves only to plan with."""
+        image = self._image.source
+        method = Levels(self._reach) if self.method == "paper" else self._patches
+        per_voxel = 7 * 4 * len(LEVELS) if self.method == "paper" else 0
+        working = np.promote_types(image.dtype, np.float32).itemsize
+        return Job(
+            "denoise",
+            (image, *self.inputs.sources()[1:]),
+            _Denoise(method, self.noise),
+            self.outputs,
+            halo=(0, *method.halo),
+            preparing=0 if self.noise else SAMPLE_BYTES,
+            workspace=PIECE_BYTES * (image.channels + 2),
+            workspace_per_voxel=per_voxel + image.channels * (20 + working) + 5 * working,
+        )
+
+
+def _sample(inputs: Inputs, runner: Runner, seed: int, weights: list[float]) -> list[sample.Tile]:
+    sources, where = inputs.sources(), None
+    if inputs.mask is not None:
+        where = sample.survey(sources[1:], runner, np.array([False]))
+        if where.bounds is None:
+            raise InputError(
+                f"The mask covers no voxel of {inputs.name}. A mask is above 0 where to denoise."
+            )
+    tiles = sample.draw(sources, runner, seed, weights, where)
+    if not tiles:
+        tiles = sample.draw(sources, runner, seed, weights, sample.survey(sources, runner))
+    if not tiles:
+        raise InputError(f"{inputs.name} has no finite voxel: every value is NaN or infinite.")
+    plateau = tiles[0].values.reshape(len(tiles[0].values), -1)[:, tiles[0].valid.argmax()]
+    blank = plateau.reshape(-1, 1, 1, 1)
+    if not any(((tile.values != blank) & tile.valid).any() for tile in tiles):
+        # A small object in a blank field can slip between the tiles.
+        tiles += sample.draw(
+            sources, runner, seed, weights, sample.survey(sources, runner, plateau)
+        )
+    return tiles
+
+
+@dataclass(frozen=True)
+class _Denoise:
+    """A voxel that is outside the mask, or not finite, keeps its value and affects no other."""
+
+    method: Patches | Levels
+    noise: Noise | None
+
+    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
+        noise, result = self.noise, blocks[0][:, *keep].copy()
+        assert noise is not None
+        image = blocks[0][: len(noise.low)]
+        inside = sample.valid_voxels([image, *blocks[1:]])
+        if not (noise.noisy and inside[keep].any()):
+            return {"image": result}
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(self.method, Levels):
+                clean = [
+                    self._by_levels(self.method, image[c], c, inside, keep) for c in noise.noisy
+                ]
+            else:
+                white = noise.whitened(image)
+                inside &= (np.abs(white) < FAR).all(0)
+                np.copyto(white, np.nan, where=~inside)
+                working = np.promote_types(image.dtype, np.float32)
+                clean = list(noise.restored(self.method(white, keep), working))
+            for channel, values in zip(noise.noisy, clean, strict=True):
+                limits = noise.low[channel], noise.high[channel]
+                if noise.kind == "rician":  # The true value lies below the noise's floor.
+                    limits = min(limits[0], 0), limits[1]
+                values = _within(values, limits, image[channel], inside, keep, self.method.halo)
+                values = values if image.dtype.kind == "f" else np.rint(values)
+                np.copyto(result[channel], values, "unsafe", inside[keep])
+        return {"image": result}
+
+    def _by_levels(
+        self, levels: Levels, values: np.ndarray, channel: int, inside: np.ndarray, keep: Region
+    ) -> np.ndarray:
+        assert self.noise is not None
+        low, high = self.noise.low[channel], self.noise.high[channel]
+        if values.dtype == np.uint8:
+            low, high = 0, 255
+        elif values.dtype.kind == "f":  # Nothing has clipped the noise's tails.
+            tail = min(TAIL * self.noise.sigma[channel], (high - low) / 3)
+            low, high = low + tail, high - tail
+        span = high - low or 1
+        return levels((values.astype(float) - low) / span, inside, keep).astype(float) * span + low
+
+
+def _within(
+    values: np.ndarray,
+    limits: tuple[float, float],
+    image: np.ndarray,
+    inside: np.ndarray,
+    keep: Region,
+    halo: Shape,
+) -> np.ndarray:
+    """Clip to the sample's range, or where the image passes that, to the neighbours' range.
+
+    So no result leaves the whole image's range, and no pass is needed to find it.
+    """
+    from scipy import ndimage
+
+    radius = np.minimum(halo, 2)
+    near = regions.widen(keep, radius.tolist(), image.shape)
+    for limit, beyond, extreme, clip in (
+        (limits[0], np.less, ndimage.minimum_filter, np.maximum),
+        (limits[1], np.greater, ndimage.maximum_filter, np.minimum),
+    ):
+        bound: Any = values.dtype.type(limit)
+        if beyond(values, bound).any():
+            if (outliers := beyond(image[near], bound) & inside[near]).any():
+                local = np.where(outliers, image[near], bound)
+                bound = extreme(local, 2 * radius + 1)[regions.within(keep, near)]
+            values = clip(values, bound)
+    return values

@@ -1,0 +1,198 @@
+"""What is estimated once for a whole scan: its brightness, its noise and its response.
+
+Every voxel takes part, through counts and rankings over tiles that follow from the shape alone. So
+the estimates depend neither on memory and workers nor on the order in which the axes are stored.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.apps.fibres import noise as noises
+from volseg.apps.fibres.gradients import Gradients
+from volseg.apps.fibres.noise import RICIAN_LIFT, Noise
+from volseg.apps.fibres.response import Response, fit_floor, fit_response
+from volseg.apps.fibres.scan import Scan
+from volseg.apps.fibres.tally import Tally
+from volseg.apps.fibres.tensors import MOST, SingleFibres
+from volseg.core import regions
+from volseg.core.regions import Region
+from volseg.engine.runner import Runner, Task
+from volseg.engine.source import Channels, Source
+from volseg.errors import InputError
+from volseg.io.inputs import Inputs
+from volseg.io.volume import InFile
+
+TILE_BYTES, TILE_VOXELS = 2**25, 2**19
+HALO = (0, 2, 2, 2)
+FEWEST = 10  # voxels to estimate from
+QUIETEST = 1e-3  # of the typical signal: no model fits better, even where there is no noise
+REAL_VALUED = 0.02  # the share of negative values past which a scan cannot be magnitudes
+CORRELATED = 0.1
+
+
+@dataclass(frozen=True)
+class Calibration:
+    level: float  # a typical voxel's unweighted signal, which is the unit of `noise`
+    decayed: float  # its signal in the lowest shell, for the automatic mask
+    noise: Noise
+    response: Response
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Calibration:
+        noise, response = Noise(**fields["noise"]), Response.from_dict(fields["response"])
+        return cls(fields["level"], fields["decayed"], noise, response)
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user knows, and need not be estimated."""
+
+    sigma: float | None = None
+    rician: bool | None = None
+    response: Response | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    voxels: int
+    negative: int  # values in the highest shell
+    rician: Tally  # each voxel's noise variance, if the scan holds magnitudes
+    gaussian: Tally  # and if it holds real values
+    mapped: Tally  # the noise map's values
+    products: np.ndarray
+    singles: SingleFibres
+
+    def merge(self, other: Evidence) -> Evidence:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Evidence(*(a.merge(b) if hasattr(a, "merge") else a + b for a, b in pairs))
+
+
+def _tile(image: Source) -> regions.Shape:
+    voxels = min(TILE_BYTES / 4 / image.channels, TILE_VOXELS)
+    return regions.grow((1,) * 4, image.shape, voxels, (0, 2, 2, 1))
+
+
+def task_bytes(image: Source) -> int:
+    wide = regions.clip(np.add(_tile(image), 2 * np.array(HALO)).tolist(), image.shape)
+    return math.prod(wide) * (image.voxel_bytes + 16 * image.channels + 200) + image.overhead
+
+
+def _reduce(
+    name: str, function: Any, sources: Sequence[Source], runner: Runner, *arguments: Any
+) -> Any:
+    shape, step = sources[0].shape, _tile(sources[0])
+    tasks = (
+        Task(sources, wide, (wide, regions.within(tile, wide)[1:], *arguments))
+        for tile in regions.cells(regions.whole(shape), step)
+        for wide in [regions.widen(tile, HALO, shape)]
+    )
+    total = math.prod(regions.counts(shape, step))
+    return runner.reduce(name, function, tasks, total, task_bytes(sources[0]))
+
+
+def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner) -> Calibration:
+    sources, masked = inputs.sources(), inputs.mask is not None
+    level = _typical(sources, masked, int(np.argmin(gradients.b)), runner)
+    decayed = 0.0 if masked else _typical(sources, masked, int(gradients.shells[0][0]), runner)
+    scan = Scan(gradients, level, decayed, bool(inputs.others), masked)
+    found: Evidence | None = _reduce("calibrate", _weigh, sources, runner, scan) if level else None
+    if found is None or found.voxels < FEWEST:
+        raise InputError(
+            f"The mask {inputs.mask_name} holds fewer than {FEWEST} voxels in which {inputs.name} "
+            "has signal. Check the mask."
+            if masked
+            else f"Found no tissue in {inputs.name}: hardly any voxel is brighter at b = 0 than "
+            "with diffusion weighting. Check the gradient table, or give --mask."
+        )
+    singles = found.singles.first(min(max(found.voxels // 30, FEWEST), MOST))
+    if given.response is None and not len(singles.axes):
+        raise InputError(
+            f"No voxel of {inputs.name} looks like a fibre, so it gives no response. Check the "
+            "gradient table and the mask, or give --response."
+        )
+    if scan.mapped and not found.mapped.counts.any():
+        raise InputError(
+            f"The noise map {inputs.others[0].name} has no value above 0 where there is tissue. "
+            "Check the map, or leave --noise out."
+        )
+    noise = Noise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))
+    sigma = np.where(singles.sigma > 0, singles.sigma, noise.sigma)
+    power = singles.signals.astype(float) ** 2 - (noise.lift or 1) * sigma[:, None] ** 2
+    if given.response:
+        return Calibration(level, decayed, noise, given.response)
+    fitted = dataclasses.astuple(fit_response(power, singles.axes, gradients))
+    return Calibration(level, decayed, noise, Response(*map(_rounded, fitted)))
+
+
+def _rounded(values: Sequence[float]) -> tuple[float, ...]:
+    """Without the last digits, which depend on the order of sums."""
+    return tuple(float(f"{value:.4g}") for value in values)
+
+
+def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: Given) -> Noise:
+    rician = given.rician
+    if rician is None:
+        rician = found.negative < REAL_VALUED * found.voxels * len(scan.gradients.shells[-1])
+    lift = RICIAN_LIFT * rician
+    if scan.mapped or given.sigma:
+        return Noise(given.sigma / scan.level if given.sigma else found.mapped.quantile(0.5), lift)
+    sigma = max((found.rician if rician else found.gaussian).quantile(0.5) ** 0.5, QUIETEST)
+    correlations = found.products[:, 0] / np.maximum(found.products[:, 1], 1)
+    noise = Noise(sigma, lift, noises.gain_of(correlations))
+    if rician and correlations[0] > CORRELATED and len(singles.axes):
+        # Smoothing shrinks the noise, but keeps the floor that the original noise made.
+        power = singles.signals.astype(float) ** 2
+        floor = fit_floor(power, singles.axes, scan.gradients, lift * sigma**2)
+        return dataclasses.replace(noise, lift=floor / sigma**2)
+    return noise
+
+
+def _typical(sources: Sequence[Source], masked: bool, volume: int, runner: Runner) -> float:
+    """The median of one volume, without its background."""
+    image = sources[0]
+    if isinstance(image, InFile):
+        image = image.select(regions.whole(image.shape), [volume])
+    else:
+        image = Channels([image], [volume])
+    tally: Tally = _reduce("survey", _brightness, [image, *[sources[-1]] * masked], runner)
+    level = tally.quantile(0.995)
+    for _ in range(5):
+        level = tally.quantile(0.5, above=level / 4)
+    return level
+
+
+def _brightness(sources: Sequence[Source], wide: Region, keep: Region) -> Tally:
+    values, *mask = (source.read(wide)[0, 0][keep] for source in sources)
+    return Tally.of(values[mask[0]] if mask else values)
+
+
+def _weigh(sources: Sequence[Source], wide: Region, keep: Region, scan: Scan) -> Evidence | None:
+    if scan.masked and not sources[-1].read(wide)[0, 0][keep].any():
+        return None
+    blocks = [source.read(wide)[:, 0] for source in sources]
+    inside, sigma = scan.inside(blocks), scan.sigma(blocks, 0.0)
+    own = np.zeros_like(inside)
+    own[keep] = inside[keep]
+    if not own.any():
+        return None
+    image = np.zeros(blocks[0].shape, np.float32)
+    np.multiply(blocks[0], scan.scale, image, where=inside, casting="unsafe")
+    del blocks
+    volumes, basis = noises.residual_basis(scan.gradients)
+    residuals = np.tensordot(basis, image[volumes], 1)
+    return Evidence(
+        int(own.sum()),
+        sum(int(np.sum((image[volume] < 0) & own)) for volume in scan.gradients.shells[-1]),
+        Tally.of(
+            noises.rician_variance(image[volumes].reshape(len(volumes), -1), basis)[own.ravel()]
+        ),
+        Tally.of(np.mean(residuals**2, 0)[own]),
+        Tally.of(sigma[own]),
+        noises.residual_products(residuals, inside, own),
+        SingleFibres.among(image, sigma, inside, own, scan.gradients),
+    )

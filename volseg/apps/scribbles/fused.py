@@ -1,0 +1,210 @@
+"""The default method: appearance, texture and distance, weighed, added and smoothed."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.apps.scribbles import appearance, distance
+from volseg.apps.scribbles.appearance import Tally
+from volseg.apps.scribbles.distance import Interpolated
+from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.network import Network
+from volseg.apps.scribbles.overview import Overview
+from volseg.apps.scribbles.study import Study
+from volseg.apps.scribbles.texture import ROW_PADDING, Scales, ScaleSpace
+from volseg.apps.scribbles.weighing import Examples, Skills, held_out
+from volseg.core import regions
+from volseg.core.regions import Region, Shape
+from volseg.filters.base import Halo, Surroundings, Voxel
+from volseg.filters.path import Path
+from volseg.stats.histogram import MAX_CHANNELS
+from volseg.stats.softmax import in_pieces, normalised
+
+EXAMPLES = 2**15  # of each class
+VETO = 4.0  # the most that a source, or a voxel, can say against a class
+SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
+LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
+ROUNDS = {False: 6, True: 2}  # of learning the colours again, in a plane and in a volume
+EFFORTS = 1.0, 0.5  # on the network, where distance is not trusted and where it is
+# The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
+REACHES = {False: (2.0, 6.0), True: (0.8, 1.5)}
+CONTRAST, SHARPNESS = 2.2, 1.5
+
+
+@dataclass(frozen=True)
+class Fused:
+    mixing: Mixing
+    scales: Scales
+    tally: Tally
+    network: Network
+    skills: Skills
+    contrast: float
+
+    @classmethod
+    def learnt(cls, study: Study, sample: np.ndarray, examples: Examples, seed: int) -> Fused:
+        """`sample` is the features at the study's places."""
+        count = min(len(study.mixing.matrix), MAX_CHANNELS)
+        colours = np.concatenate([sample[:, :count], examples.features[::8, :count]])
+        limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
+        skills = held_out(study, examples, limits, seed)
+        levels, effort = study.scales.feature_levels(study.mixing), skills.between(*EFFORTS)
+        # Texture's features include the colours, so if it predicts worse it has learnt by heart.
+        caution = float(np.clip(skills.appearance / max(skills.texture, 0.01), 1, 1.5)) ** 2
+        features, classes = examples.features, examples.classes
+        network = Network.trained(features, classes, levels, seed, effort, caution)
+        # An object's colours are too few in its strokes for its size to be told from them.
+        power = SHARE_POWER * (1 - skills.trust)
+        network = network.shifted(
+            power * np.log(_class_shares(network.scores(sample)) + LEAST_SHARE)
+        )
+        return cls(
+            study.mixing, study.scales, examples.tally(limits), network, skills, study.contrast
+        )
+
+    @property
+    def classes(self) -> int:
+        return self.network.second.shape[1]
+
+    def guided(
+        self, overview: Overview | None, points: np.ndarray, classes: np.ndarray, shape: Shape
+    ) -> tuple[Scorer, Interpolated | None]:
+        """For the painted image: with the nearness of its strokes, if it has an overview."""
+        if overview is None:
+            return self.unguided(), None
+        seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]
+        rounds = 1 + round((ROUNDS[overview.shape[0] > 1] - 1) * self.skills.trust)
+        near, table = distance.spread(overview, self.tally, seeds, rounds)
+        near = overview.unflattened(near - near.max(0)) * np.float32(
+            self.skills.weights["distance"]
+        )
+        return Scorer(self, table), Interpolated(near, overview.cell, shape)
+
+    def unguided(self) -> Scorer:
+        alone = dataclasses.replace(
+            self, skills=Skills(self.skills.appearance, self.skills.texture)
+        )
+        return Scorer(alone, appearance.shares(self.tally.counts(self.classes)))
+
+    def to_dict(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).to_dict() for name in ("mixing", "tally", "network")}
+        plain = {
+            "aspect": self.scales.aspect,
+            "skills": vars(self.skills),
+            "contrast": self.contrast,
+        }
+        return plain | arrays
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any], classes: int) -> Fused:
+        mixing, network = Mixing(**fields["mixing"]), Network(**fields["network"])
+        scales, tally = Scales.checked(fields["aspect"]), Tally(**fields["tally"])
+        skills, contrast = Skills(**fields["skills"]), float(fields["contrast"])
+        shares = skills.trust, skills.appearance, skills.texture, skills.distance or 0
+        if not (all(0 <= value <= 1 for value in shares) and 0 < contrast < 1e6):
+            raise ValueError("a setting is out of range")
+        mixing.check()
+        tally.check(classes, len(mixing.matrix))
+        network.check(len(scales.feature_levels(mixing)), classes)
+        return cls(mixing, scales, tally, network, skills, contrast)
+
+
+def _class_shares(scores: np.ndarray) -> np.ndarray:
+    """The classes' shares of the image, by EM on a sample's log-likelihoods (K, n)."""
+    likelihood, shares = normalised(scores), np.ones(len(scores))
+    for _ in range(SHARE_STEPS):
+        shares = shares * (likelihood @ (1 / (shares @ likelihood))) / scores.shape[1] + 1e-4
+    return shares
+
+
+def smoothing(scales: Scales, skills: Skills, contrast: float) -> Path:
+    reach = skills.between(*REACHES[scales.solid])
+    reaches = tuple(round(reach * part, 3) for part in scales.aspect)
+    depth, *across = (round(1.6 * each) for each in reaches)
+    # A slice's preview must score every plane that the filter reaches.
+    return Path(reaches, CONTRAST * contrast, (min(depth, 1), *across))
+
+
+def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
+    """Of any model with these scales."""
+    filtered = smoothing(scales, Skills(1, 1, 1, 1), 1).halo(voxel)
+    return tuple(np.add(scales.halo, filtered).tolist())
+
+
+def voxel_bytes(scales: Scales, classes: int, components: int, shape: Shape) -> int:
+    """For each voxel of a block, while its texture is scored or while its layers are smoothed."""
+    # Layers leave out texture's halo, which is much of even the largest block of a large volume.
+    share = 0.65 if scales.solid and min(shape[1:3]) > 256 else 1.0
+    levels = scales.voxel_bytes(components) * (1 + ROW_PADDING / min(shape[3], 256))
+    scored, smoothed = 4 * (3 * classes + 2 * components), 5 * (5 * classes + 4 * components + 3)
+    return math.ceil(max(levels + share * scored, share * smoothed))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A block's smoothed layers, under a model and its classes' shares (K, bins) of each colour."""
+
+    model: Fused
+    table: np.ndarray
+
+    @property
+    def filter(self) -> Path:
+        return smoothing(self.model.scales, self.model.skills, self.model.contrast)
+
+    def __call__(
+        self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None
+    ) -> np.ndarray:
+        if self.model.scales.aspect[0] or len(around.inside) == 1:
+            return self._block(image, around, keep, near)
+        # Slices that share nothing go one by one, in memory that the last has just used.
+        layers = np.empty((self.model.classes, *regions.extent(keep)), np.float32)
+        for index, z in enumerate(range(keep[0].start, keep[0].stop)):
+            plane = slice(z, z + 1)
+            own = dataclasses.replace(around, inside=around.inside[plane])
+            layers[:, index : index + 1] = self._block(
+                image[:, plane],
+                own,
+                (slice(0, 1), *keep[1:]),
+                None if near is None else near[:, plane],
+            )
+        return layers
+
+    def _block(
+        self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None
+    ) -> np.ndarray:
+        wanted = regions.widen(keep, self.filter.halo(around.voxel), around.inside.shape)
+        space = ScaleSpace(image, around.inside, self.model.mixing, self.model.scales, wanted)
+        fused = self.fused(space, wanted, None if near is None else near[:, *wanted])
+        del space  # It is the largest thing held.
+        return self.smoothed(*fused, around.voxel)[:, *regions.within(keep, wanted)]
+
+    def smoothed(self, layers: np.ndarray, colours: np.ndarray, voxel: Voxel) -> np.ndarray:
+        inside = ~np.isnan(colours[0])
+        layers *= inside
+        return self.filter.apply(layers, Surroundings(inside, voxel, colours))
+
+    def fused(
+        self, space: ScaleSpace, wanted: Region, near: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted sum of the sources in a region of the block, and the colours there."""
+        model, colours = self.model, space.colours[:, *wanted].copy()
+        by_colour, by_texture = (
+            np.float32(model.skills.weights[name]) for name in ("appearance", "texture")
+        )
+        table = by_colour * np.log(self.table + np.float32(np.exp(-VETO)))
+
+        def fuse(colours: np.ndarray, scores: np.ndarray, *near: np.ndarray) -> np.ndarray:
+            total = sum(near, _vetoed(scores) * by_texture)
+            total += table.take(model.tally.cells(colours), 1)
+            return _vetoed(total) * np.float32(SHARPNESS)
+
+        scores = space.scores(model.network.first, model.network.second, wanted)
+        layers = in_pieces(fuse, model.classes, colours, scores, *([] if near is None else [near]))
+        return layers, colours
+
+
+def _vetoed(layers: np.ndarray) -> np.ndarray:
+    """NaN, for a voxel that does not count, becomes a number too."""
+    return np.fmax(layers - layers.max(0), np.float32(-VETO))

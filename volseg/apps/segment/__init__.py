@@ -1,0 +1,1 @@
+"""Segmenting by intensity: the model, its fit and its methods."""

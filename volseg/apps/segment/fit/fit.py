@@ -1,0 +1,206 @@
+"""Fitting one model to a whole image: screen a sample, find its classes, tune, and judge."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from volseg.apps.segment.fit import (
+    counting,
+    judge,
+    objects,
+    papers,
+    photograph,
+    plain,
+    rounds,
+    sampling,
+    start,
+    verdict,
+)
+from volseg.apps.segment.fit.held import Held
+from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.passes import Passes
+from volseg.apps.segment.fit.rounds import Tuned
+from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.fit.tuning import Trial
+from volseg.apps.segment.methods import reach_of
+from volseg.apps.segment.model import MAX_CHANNELS, Model
+from volseg.core import regions
+from volseg.engine.runner import Runner, single_threaded_blas
+from volseg.errors import InputError, warn
+from volseg.filters.base import Voxel
+from volseg.io.inputs import Inputs
+
+TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
+MEASURED_VOXELS = 2**20
+BLENDED = 0.5  # classes with a shallower valley between them
+USUAL_CLASSES = 4  # the most that a field is fitted with, before they have been counted
+
+
+def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
+    """`inputs` must have been staged."""
+    channels = inputs.joined().source.channels
+    if channels > MAX_CHANNELS:
+        raise InputError(
+            f"{inputs.name} has {channels} channels, and the limit is {MAX_CHANNELS}. "
+            "Pick some with --channels, or if that axis is z or t, say so with --axes."
+        )
+    runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
+    source, reach = inputs.with_priors(None)[0], reach_of(voxel)
+    least = 1 if fitting.fixes_classes else fitting.count or 2
+    tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
+    with single_threaded_blas():
+        model = plain.noise_free(tiles, channels, fitting) if not inputs.others else None
+        model = model or _Fit(Scene.of(inputs, tiles, reach, runner), fitting, voxel).model()
+    if model.doubts:
+        warn(f"The fit to {inputs.name} is doubtful. {' '.join(model.doubts)}")
+    return model if fitting.fixes_classes or inputs.others else model.take(model.mixture.order)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    scene: Scene
+    fitting: Fitting
+    voxel: Voxel
+
+    def model(self) -> Model:
+        fitting = self.fitting
+        count = fitting.count or len(self.scene.mosaic.priors)
+        scene = self._levelled(count or USUAL_CLASSES)
+        evidence = () if count else counting.evidence(scene.mosaic)
+        count = count or max(counting.supported(evidence), 2)
+        found = self._start(scene, count)
+        if found.has_spare and (searched := scene.with_missed(found)):
+            scene, found = searched, self._start(searched, count)
+        if own_class := plain.padding_is_a_class(scene, found, fitting):
+            found = self._start(scene, count - 1)
+        model = _Fit(scene, fitting, self.voxel)._of_scan(found, count - own_class)
+        return dataclasses.replace(scene.recorded_in(model, own_class, fitting), evidence=evidence)
+
+    def _levelled(self, count: int) -> Scene:
+        fitting, scene = self.fitting, self.scene
+        if fitting.given and not fitting.bias:
+            return scene.under(fitting.given.field)
+        levelled = scene.levelled(fitting.bias, count)
+        # A smooth rise is what the user's classes are to part, if there is nothing else.
+        if fitting.fixes_classes and not fitting.bias and levelled.field:
+            return scene if plain.is_blank(start.find_start(levelled.mosaic, 2)) else levelled
+        return levelled
+
+    def _start(self, scene: Scene, count: int) -> Start:
+        fitting, mosaic, scale = self.fitting, scene.mosaic, scene.scale
+        if fitting.thresholds:
+            thresholds = (fitting.thresholds - scale.centre) / scale.spread
+            return start.known(mosaic, start.between(mosaic, thresholds))
+        if fitting.fixes_classes:
+            means = fitting.given.means if fitting.given else np.array(fitting.means)
+            return start.known(mosaic, (means - scale.centre) / scale.spread)
+        if len(mosaic.priors):
+            return start.from_priors(mosaic)
+        if fitting.bias == "edges":  # which says that the classes blend
+            return start.blended(mosaic, count)
+        return start.find_start(mosaic, count)
+
+    def _of_scan(self, found: Start, count: int) -> Model:
+        """The classes of what the screening left."""
+        fitting, scale, mosaic = self.fitting, self.scene.scale, self.scene.mosaic
+        held = Held.of(fitting, mosaic, scale)
+        if count == 1 or (plain.is_blank(found) and fitting.family != "histogram"):
+            return self._with_settings(plain.one_class(self.scene, count), held)
+        things, brightness = objects.Objects.of(found), None
+        if fitting.wanted.name == "auto" and not fitting.every_voxel:
+            brightness = fitting.given.brightness if fitting.given else None
+            brightness = things.own_brightness(scale) if things and things.varied else brightness
+        doubts = verdict.of_start(found, scale, bool(brightness))
+        if brightness:
+            mosaic = objects.evened(mosaic, scale, brightness)
+            found = start.known(mosaic, things.levels if things else found.mixture.means)
+        means = found.mixture.means if fitting.fixes_classes else None
+        held = dataclasses.replace(held, means=means, deepest=things.deepest if things else None)
+        if held.tied is None and found.valley < BLENDED and not found.rough:
+            held = dataclasses.replace(held, tied=True)  # The wider would take the mixed voxels.
+        mosaic, labels, first = rounds.begin(mosaic, found, held)
+        if fitting.preset == "photograph" or photograph.suits(found, first.imaging, fitting):
+            model = self._with_settings(photograph.fit_regions(self.scene, count), held)
+            return dataclasses.replace(model, doubts=doubts)
+        model = self._tuned(mosaic, labels, first, found, held)
+        return dataclasses.replace(
+            model, brightness=brightness, doubts=(*doubts, *(model.doubts or ()))
+        )
+
+    def _with_settings(self, model: Model, held: Held) -> Model:
+        """A model that needed no tuning, with what the user asked for."""
+        method, scale = self.fitting.wanted.with_default_filter(self.voxel), self.scene.scale
+        sweeps = model.sweeps and held.onto_sweeps(model.sweeps, self.scene.mosaic.reach)
+        return dataclasses.replace(
+            model,
+            mixture=scale.undo(held.with_noise(scale.redo(model.mixture))),
+            method=method,
+            sweeps=sweeps if method.name == "auto" else None,
+            blur=model.blur if held.blur is None else tuple(np.sqrt(held.blur)),
+            correlation=model.correlation if held.correlation is None else tuple(held.correlation),
+            degrees=papers.DEGREES[-1] if self.fitting.family == "student" else None,
+        )
+
+    def _tuned(
+        self, mosaic: Mosaic, labels: np.ndarray, tuned: Tuned, found: Start, held: Held
+    ) -> Model:
+        fitting, scene, count = self.fitting, self.scene, len(found.mixture.means)
+        cost = max(count * (1 + len(mosaic.values)) / 6 + len(mosaic.priors), 1)
+        # Texture repeats less than noise does, so it takes more voxels to learn.
+        share = 1 / 32 if tuned.imaging.textured else 1 / 8192
+        voxels = np.clip(regions.size(scene.bounds) * share, *TRIAL_VOXELS) / cost
+        planes = mosaic.typical(labels, MEASURED_VOXELS / cost)
+        large, shares = mosaic.planes(planes), found.mixture.weights
+        tuned, trial = rounds.refine(large, labels[planes], shares, voxels, tuned, held)
+        tuned = judge.restrained(tuned, large, found, planes, held)
+        seen = large.with_values(scene.mosaic.values[:, planes])
+        doubts = verdict.of_result(
+            large.classify(tuned.classes, tuned.sweeps, "probability"), seen, found
+        )
+        passes = Passes(scene)
+        if fitting.every_voxel and fitting.wanted.name != "gmm":
+            tuned = passes.regressed(tuned)
+        tuned = dataclasses.replace(tuned, imaging=held.onto(tuned.imaging))
+        model = Model(scene.scale.undo(tuned.classes), sweeps=tuned.sweeps)
+        if fitting.wanted.name != "auto":
+            model = self._for_papers(tuned, large, trial, passes)
+        given, mixture = fitting.given, model.mixture
+        if given and fitting.noise is None:
+            mixture = given.mixture
+        elif fitting.means:  # to the last digit
+            mixture = dataclasses.replace(mixture, means=fitting.means)
+        return dataclasses.replace(
+            model,
+            mixture=mixture,
+            blur=tuple(np.sqrt(tuned.imaging.blur).round(3)),
+            correlation=tuple(tuned.imaging.correlation[0].round(3)),
+            thresholds=given.thresholds if given else fitting.thresholds or (),
+            doubts=doubts,
+        )
+
+    def _for_papers(self, tuned: Tuned, large: Mosaic, trial: Trial, passes: Passes) -> Model:
+        fitting, scale, voxel = self.fitting, self.scene.scale, self.voxel
+        method, family = fitting.wanted.with_default_filter(voxel), fitting.family or "gaussian"
+        refit = not fitting.fixes_classes and not fitting.noise
+        model = Model(tuned.classes)
+        if refit and method.name == "gmm":
+            model = papers.plain_mixture(large, tuned.classes, tuned.tied, family)
+            if fitting.every_voxel:
+                model = Model(passes.climbed(model.mixture, model.degrees), degrees=model.degrees)
+        elif family == "student":
+            model = papers.with_tails(large, tuned.labels(large), tuned.classes, tuned.tied)
+        model = dataclasses.replace(model, mixture=scale.undo(model.mixture), method=method)
+        if family == "histogram":
+            found = papers.histograms(large, tuned.labels(large), model.classes, scale)
+            model = dataclasses.replace(model, histogram=found)
+        if given := fitting.given:
+            model = dataclasses.replace(model, degrees=given.degrees, histogram=given.histogram)
+        if method.name == "bf-gmm" and refit and family == "gaussian":
+            small = large.planes(large.typical(tuned.labels(large), TRIAL_VOXELS[0]))
+            return papers.filtered_em(model, small, scale, voxel)
+        if method.name in ("msl", "gmmf"):
+            return papers.calibrated(model, trial, scale, voxel)
+        return model

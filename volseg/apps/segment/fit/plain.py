@@ -1,0 +1,113 @@
+"""Images that need no tuning: noise-free ones, blank ones, and one object alone on padding."""
+
+import numpy as np
+
+from volseg.apps.segment.fit import counting, sampling
+from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.model import Model
+from volseg.core import regions
+from volseg.engine.sample import Tile
+from volseg.filters.sweeps import Sweeps
+from volseg.stats.em import VARIANCE_FLOOR
+from volseg.stats.mixture import Mixture
+from volseg.stats.padding import dilated
+
+STRUCTURE_LAG, STRUCTURE = 4, 0.15  # noise is less alike than this, so many voxels apart
+MIN_BLANK_VOXELS = 1000
+EMPTY_STEP, EMPTY_SHARE = 20, 1e-9  # of a class that is not there; the step in widths of the noise
+FIELD_OF_VIEW = 0.5  # a scan fills this share of its image, and an object less
+BLANK = "The image shows only one class, so the others are empty."
+
+
+def noise_free(tiles: list[Tile], channels: int, fitting: Fitting) -> Model | None:
+    """An image with no more values than classes is its own answer."""
+    most = fitting.count or counting.MAX_CLASSES
+    if fitting.fixes_classes or fitting.tunes:
+        return None
+    levels = np.array(sampling.distinct(tiles, channels, most + 1), float)
+    if len(levels) > most:
+        return None
+    unit = np.diag(np.square(levels.std(0) + (levels.std(0) == 0)))
+    mixture = Mixture(np.ones(len(levels)), levels, np.array([unit] * len(levels)))
+    narrowing = max(min(gap for _, _, gap in mixture.neighbours()) / 20, 1e-6) ** 2
+    winners = (mixture.winners(tile.values[:, tile.valid]) for tile in tiles)
+    counts = sum(np.bincount(each, minlength=len(levels)) for each in winners) + np.ones(
+        len(levels)
+    )
+    return Model(
+        Mixture(counts / counts.sum(), levels, mixture.covariances * narrowing),
+        sweeps=Sweeps(),
+        doubts=(),
+    )
+
+
+def is_blank(start: Start) -> bool:
+    """Whether the image is noise about one level: it has neither a dip nor any structure."""
+    if not start.partition or start.partition.has_dip:
+        return False
+    mosaic = start.level.mosaic
+    return (
+        int(np.count_nonzero(mosaic.counted)) > MIN_BLANK_VOXELS and _structure(mosaic) < STRUCTURE
+    )
+
+
+def _structure(mosaic: Mosaic) -> float:
+    """The greatest correlation between voxels some way apart."""
+    values = mosaic.values[:, :256]
+    low, middle, high = np.nanquantile(
+        values[..., ::7], [0.005, 0.5, 0.995], (1, 2, 3), keepdims=True
+    )
+    gaps, found = np.nan_to_num(values.clip(low, high) - middle).astype(np.float32), 0.0
+    for axis in np.flatnonzero(mosaic.reach):
+        lines = np.moveaxis(gaps, axis + 1, 0)
+        found = max(found, abs((lines[STRUCTURE_LAG:] * lines[:-STRUCTURE_LAG]).sum(dtype=float)))
+    return found / (np.square(gaps).sum(dtype=float) + 1e-30)
+
+
+def one_class(scene: Scene, count: int) -> Model:
+    """All of the scan in the first class. Any others lie above it, where only dust can reach."""
+    values = scene.mosaic.flat(scene.mosaic.values)
+    values = values[:, :: values.shape[1] // 2**16 | 1].astype(float)
+    values = values.clip(*np.quantile(values, [1e-3, 1 - 1e-3], 1, keepdims=True))
+    covariance = np.atleast_2d(np.cov(values, bias=True)) + VARIANCE_FLOOR * np.eye(len(values))
+    means = values.mean(1) + np.outer(np.arange(count), EMPTY_STEP * np.sqrt(covariance.diagonal()))
+    mixture = Mixture(
+        np.append(1, [EMPTY_SHARE] * (count - 1)), means, np.array([covariance] * count)
+    )
+    window = tuple(np.multiply(scene.mosaic.reach, 1 / 3))
+    sweeps = Sweeps(start=window) if count > 1 else Sweeps()
+    return Model(scene.scale.undo(mixture), sweeps=sweeps, doubts=(BLANK,) * (count > 1))
+
+
+def padding_is_a_class(scene: Scene, start: Start, fitting: Fitting) -> bool:
+    """Whether objects stand alone on the padding, or it is to be labelled and a class is left."""
+    if not (scene.fills and start.partition) or fitting.family == "histogram":
+        return False
+    seen, count = start.partition.classes_seen, len(start.mixture.means)
+    if fitting.label_padding and seen < count:
+        return True
+    return not _is_field_of_view(scene) and (
+        (seen == 1 and count == 2) or not _classes_touch(start)
+    )
+
+
+def _is_field_of_view(scene: Scene) -> bool:
+    """Whether what the padding leaves fills most of the image, a rectangle, or its whole width."""
+    mosaic = scene.mosaic
+    inside = np.isfinite(mosaic.values[0])
+    y, x = (np.broadcast_to(part, inside.shape)[inside][::3] for part in mosaic.places()[2:])
+    height, width = regions.extent(scene.bounds)[2:]
+    box = (np.ptp(y) + 1) * (np.ptp(x) + 1) / (height * width)
+    return 1 - scene.padded > min(FIELD_OF_VIEW, 0.93 * box)
+
+
+def _classes_touch(start: Start) -> bool:
+    """Objects that differ in brightness lie apart, where the parts of one object touch."""
+    labels = start.labels()
+    inner = ~dilated(labels == 0, 2)
+    left, right = labels[..., :-1], labels[..., 1:]
+    rim = np.count_nonzero((left == 0) != (right == 0))
+    return bool(np.count_nonzero((left != right) & inner[..., 1:]) > 0.02 * rim)

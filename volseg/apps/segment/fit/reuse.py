@@ -1,0 +1,134 @@
+"""A saved model on a new image: checking its scale, adapting it, and finding its shading."""
+
+import dataclasses
+
+import numpy as np
+
+from volseg.apps.segment.fit import plain, sampling, start
+from volseg.apps.segment.fit.clusters import REAL_DIP
+from volseg.apps.segment.fit.fit import fit_model
+from volseg.apps.segment.fit.ladder import ladder
+from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.methods import reach_of
+from volseg.apps.segment.model import Model
+from volseg.engine.runner import Runner, single_threaded_blas
+from volseg.engine.sample import fingerprint
+from volseg.errors import InputError, warn
+from volseg.filters.base import Voxel
+from volseg.io.inputs import Inputs
+
+CHECKED_SHARE, MIN_VOXELS = 1 / 16, 500  # of a sample that is fitted
+ASTRAY = 0.3  # of the smallest step between classes: a cluster this far from them all is none
+MOSTLY = 0.4  # the share of the image that must be astray
+OTHER_GAIN = 1.35
+QUIETER = 3  # times less noise than the model's is a sign of a lower scale
+FAR = 8  # widths of the noise
+
+
+def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
+    """The model as it applies to this image. One on another scale is refused, unless adapted."""
+    if fitting.adapt:
+        return _adapted(model, inputs, fitting, voxel, runner)
+    source = inputs.joined().source
+    if model.fingerprint and model.fingerprint == fingerprint(source):
+        return model
+    own_field = bool(model.fingerprint and model.field)
+    share, reach = 1 if own_field else CHECKED_SHARE, reach_of(voxel)
+    if not (tiles := sampling.tiles_of(inputs, source, reach, fitting.seed, runner, share)):
+        return model.without_place()
+    with single_threaded_blas():
+        scene = Scene.of(inputs, tiles, reach, runner, bar=bool(model.bar))
+        if own_field:
+            scene = scene.levelled(None, model.classes)
+        elif model.field and not fitting.bias:
+            inputs.with_priors(model.field)  # which refuses an image of another shape
+            scene = scene.under(model.field)
+        offset = _check_scale(model, scene)
+    if own_field:  # A field has a mean of zero, so a crop from a dim part of the image stays dim.
+        model = model.rescaled(np.ones(model.channels), offset)
+    if not model.fingerprint:
+        return model
+    return dataclasses.replace(
+        model, field=scene.field, bar=scene.bar, fingerprint=fingerprint(source)
+    )
+
+
+def _check_scale(model: Model, scene: Scene) -> np.ndarray:
+    """Returns how far the image's classes lie from the model's.
+
+    A blank tile or a crop with one class tells nothing of its scale, and so passes.
+    """
+    mosaic, scale, name = scene.mosaic, scene.scale, scene.inputs.name
+    values, unmoved = mosaic.flat(mosaic.values), np.zeros(model.channels)
+    if model.family == "histogram" or values.shape[1] < MIN_VOXELS or not np.ptp(values):
+        return unmoved
+    found = start.clearest(ladder(mosaic, mosaic.values, last=3), min(model.classes, 6))
+    seen, known = scale.undo(found.mixture), model.means
+    whiten = np.linalg.inv(np.linalg.cholesky(model.mixture.pooled))
+    distances = np.linalg.norm((seen.means[:, None] - known) @ whiten.T, axis=2)
+    nearest, steps = distances.argmin(1), [gap for _, _, gap in model.mixture.neighbours()]
+    astray = distances.min(1) > max(ASTRAY * min(steps), 1)
+    offset = seen.weights @ (seen.means - known[nearest])
+    if len(seen.means) < 2 or plain.is_blank(found):
+        if distances.min() > FAR and astray.all():
+            warn(
+                f"{name} is blank, and at {seen.means[0, 0]:.4g} far from every class of the "
+                "model. Check that it has the scale of the fitted image."
+            )
+        return unmoved if astray.all() else offset
+    if model.brightness:  # Objects may have any brightness, so only the background tells.
+        astray &= seen.weights == seen.weights.max()
+    here, there = (np.linalg.norm(np.ptp(each @ whiten.T, axis=0)) for each in (seen.means, known))
+    rescaled = not 1 / OTHER_GAIN < here / there < OTHER_GAIN or astray.all()
+    # On a much lower scale, all the image's classes fall within the model's darkest.
+    quiet = QUIETER * mosaic.noise * scale.spread.max() < max(model.noise)
+    shrunk = len(set(nearest)) == 1 and found.valley > REAL_DIP and quiet
+    # Blur draws thin things away from their classes, which their own values still lie at.
+    some = (
+        values[:, :: values.shape[1] // 2**12 | 1] * scale.spread[:, None] + scale.centre[:, None]
+    )
+    close = (
+        np.median(model.mixture.with_pooled_noise().log_joint(some, None)[1].min(0)) ** 0.5
+        < ASTRAY * min(steps) / 2
+    )
+    if shrunk or (rescaled and seen.weights[astray].sum() > MOSTLY and not close):
+        raise InputError(
+            f"{name} is on another intensity scale than the model: its classes lie near "
+            f"{_listed(seen.means)}, and the model's at {_listed(known)}. "
+            "Add --adapt to rescale the model, or fit a new one."
+        )
+    return unmoved if model.brightness else offset
+
+
+def _listed(means: np.ndarray) -> str:
+    return ", ".join(f"{mean:.4g}" for mean in np.sort(means[:, 0]))
+
+
+def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
+    """The model under the gain and offset, for each channel, that best match a fresh fit."""
+    asked = Fitting(
+        model.classes,
+        bias=fitting.bias,
+        label_padding=fitting.label_padding,
+        seed=fitting.seed,
+        preset=model.preset or "none",
+    )
+    fresh = fit_model(inputs, asked, voxel, runner)
+    if fresh.classes < model.classes or fresh.mixture.weights.min() <= plain.EMPTY_SHARE:
+        raise InputError(
+            f"{inputs.name} shows fewer than the model's {model.classes} classes, so it does not "
+            "tell its scale. Leave out --adapt."
+        )
+    old = model.means if inputs.others else model.means[model.mixture.order]
+    centred = old - old.mean(0)
+    spread = np.square(centred).sum(0)
+    gain = np.divide(
+        (centred * fresh.means).sum(0), spread, where=spread > 0, out=np.zeros(len(spread))
+    )
+    gain = np.where(gain > 0, gain, np.divide(fresh.noise, model.noise))
+    moved = model.rescaled(gain, fresh.means.mean(0) - gain * old.mean(0))
+    placed = {
+        name: getattr(fresh, name) for name in ("field", "fills", "bar", "fingerprint", "doubts")
+    }
+    return dataclasses.replace(moved, **placed)

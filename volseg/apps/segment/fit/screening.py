@@ -1,0 +1,137 @@
+"""Voxels that are no part of the scan: padding, fill values, hot pixels and rows, and dust."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.start import Start
+from volseg.engine.sample import Tile
+from volseg.filters.sweeps import blur
+from volseg.stats.padding import PATCH_RADIUS, Padding, dilated, eroded
+
+PLATEAU_SHARE, MAX_PLATEAUS = 0.001, 4
+MIN_SCANNED, MIN_EDGE = 100, 20  # voxels that padding must leave, and that show its edge
+WHOLE_TILE = 4000
+GRADUAL = 0.15  # the share of a plateau's edge that may rise gradually, or fall back to it
+STEP_QUANTA = 3.5  # a smaller step is only the rounding of a smooth image
+SPIKE_RANGES = 0.75  # how far past the range of lasting values a hot pixel must lie
+HOT_RUN = 9  # the least length of a hot row or column
+DUST_WIDTHS, MAX_DUST = 8, 0.02  # how far past every class it lies at least, and its greatest share
+
+
+def without_padding(tiles: list[Tile], channels: int) -> tuple[list[Tile], tuple[Padding, ...]]:
+    """The tiles with their padding made invalid, and the padding, commonest first."""
+    found = []
+    for value in _plateaus(tiles, channels):
+        padding = _as_padding(tiles, value)
+        if padding and valid_count(rest := without(tiles, padding)) > MIN_SCANNED:
+            found.append(padding)
+            tiles = rest
+    return tiles, tuple(found)
+
+
+def without(tiles: list[Tile], padding: Padding) -> list[Tile]:
+    kept = (dataclasses.replace(t, valid=t.valid & ~padding.covers(t.values)) for t in tiles)
+    return [tile for tile in kept if tile.valid.any()]
+
+
+def valid_count(tiles: list[Tile]) -> int:
+    return sum(int(np.count_nonzero(tile.valid)) for tile in tiles)
+
+
+def _plateaus(tiles: list[Tile], channels: int) -> list[np.ndarray]:
+    """The commonest values of flat patches of 3 × 3 voxels."""
+    flats = []
+    for tile in tiles:
+        values = tile.values[:channels]
+        across = (values[..., 1:] == values[..., :-1]).all(0)
+        rows = across[..., 1:] & across[..., :-1]
+        down = (values[:, :, 1:, 1:-1] == values[:, :, :-1, 1:-1]).all(0)
+        down &= rows[:, 1:] & rows[:, :-1]
+        flat = down[:, 1:] & down[:, :-1] & tile.valid[:, 1:-1, 1:-1]
+        flats.append(values[:, :, 1:-1, 1:-1][:, flat])
+    found = np.concatenate(flats, 1)
+    stride = found.shape[1] // 2000 | 1
+    values, counts = np.unique(found[:, ::stride], axis=1, return_counts=True)
+    least = PLATEAU_SHARE * valid_count(tiles) / stride
+    return [values[:, at] for at in np.argsort(-counts)[:MAX_PLATEAUS] if counts[at] >= least]
+
+
+def _as_padding(tiles: list[Tile], value: np.ndarray) -> Padding | None:
+    """Padding meets the scan with a step, where a clipped class is approached gradually."""
+    padding = Padding(tuple(value.tolist()), patches=True)
+    edges, others, in_patches, equal = [np.empty((2, 0))], [], 0, 0
+    for tile in tiles:
+        gaps = abs(tile.values[: len(value)] - value.astype(float)[:, None, None, None]).max(0)
+        gaps[~tile.valid] = np.nan
+        patch = dilated(eroded(gaps == 0, PATCH_RADIUS), PATCH_RADIUS)
+        in_patches, equal = (
+            in_patches + int(patch.sum()),
+            equal + int((gaps == 0).sum()),
+        )
+        others.append(gaps[gaps > 0][::3])
+        for axis, way in itertools.product(range(3), (1, -1)) if patch.any() else ():
+            inside, lines = (np.moveaxis(part, axis, 0)[::way] for part in (patch, gaps))
+            edge = inside[:-4] & inside[1:-3] & (lines[2:-2] > 0) & (lines[4:] >= 0)
+            edges.append(np.array([lines[2:-2][edge], lines[4:][edge]]))
+    # How far from the value the first voxel past the edge is, and the third.
+    (first, third), rest = np.concatenate(edges, 1), np.concatenate(others)
+    levels = np.unique(rest[:: len(rest) // 2**15 | 1])
+    if in_patches < equal / 2 or len(levels) < 2:
+        return None
+    least_step = STEP_QUANTA * np.median(np.diff(levels))
+    if rest.min() > max(least_step, 0.15 * np.median(rest)):  # No voxel of the scan comes near.
+        return dataclasses.replace(padding, patches=False)
+    if len(first) < MIN_EDGE:  # The sample has whole tiles of it, and missed its edge.
+        return padding if in_patches > WHOLE_TILE else None
+    if np.median(first) < least_step:
+        return None
+    rising = np.mean(first < third / 2) - np.mean((third < first / 2) & (third > 0))
+    return padding if max(rising, 1.5 * np.mean(third == 0)) < GRADUAL else None
+
+
+def without_spikes(mosaic: Mosaic) -> Mosaic:
+    """Leave out lone voxels, rows and columns that lie far past every value that lasts."""
+    some = mosaic.values[:, :: len(mosaic.counted) // 32 | 1]
+    lows, highs = _over_patches(np.maximum, some), _over_patches(np.minimum, some)
+    present, every = np.isfinite(lows[0]), some[:, np.isfinite(some[0])]
+    if np.count_nonzero(present) < MIN_SCANNED:
+        return mosaic
+    # Values that last for 3 × 3 voxels leave out dense, thin structure, which the plain range has.
+    plain = np.quantile(every[:, :: every.shape[1] // 2**14 | 1], [0.02, 0.98], axis=1)
+    low = np.minimum(np.quantile(lows[:, present], 1e-3, axis=1), plain[0])
+    high = np.maximum(np.quantile(highs[:, present], 1 - 1e-3, axis=1), plain[1])
+    margin = np.where(high > low, SPIKE_RANGES * (high - low), np.inf)
+    far = _outside(mosaic.values, low - margin, high + margin)
+    if not far.any():
+        return mosaic
+    company = blur(far[None].astype(np.float32), np.ceil(mosaic.reach) / 3)[0]
+    hot = far & (company * 3 ** np.count_nonzero(mosaic.reach) < 3.5)
+    for axes in ((1,), (2,)):
+        hot |= dilated(eroded(far, HOT_RUN // 2, axes), HOT_RUN // 2, axes)
+    return mosaic.without(hot & ~dilated(eroded(far), 2))
+
+
+def _over_patches(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:
+    for axis in (2, 3):
+        if len(lines := np.moveaxis(values, axis, 0)) > 2:
+            values = np.moveaxis(extreme(extreme(lines[:-2], lines[1:-1]), lines[2:]), 0, axis)
+    return values
+
+
+def without_dust(mosaic: Mosaic, start: Start) -> Mosaic:
+    """Leave out what lies far beyond every class, and its glow."""
+    channels = len(mosaic.values)
+    means, widths = start.mixture.means[:, :channels], np.sqrt(start.mixture.pooled.diagonal())
+    margin = np.maximum(np.ptp(means, axis=0) / (len(means) - 1), DUST_WIDTHS * widths[:channels])
+    far = _outside(start.level.features[:channels], means.min(0) - margin, means.max(0) + margin)
+    if not 0 < np.count_nonzero(far) < MAX_DUST * np.count_nonzero(mosaic.counted):
+        return mosaic
+    return mosaic.without(dilated(far, 2, mosaic.axes))
+
+
+def _outside(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    low, high = np.array([low, high], np.float32)[..., None, None, None]
+    return ((values < low) | (values > high)).any(0)

@@ -1,0 +1,1 @@
+"""Geometry, units and compiling, which every other part uses."""

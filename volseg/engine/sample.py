@@ -1,0 +1,240 @@
+"""A seeded sample of tiles, spread over an image or its mask.
+
+The tiles follow from the shape, the mask and the seed alone, never from chunks, blocks or workers.
+Their grid starts at the corner of the mask's bounding box, so padding around it changes nothing.
+"""
+
+import hashlib
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volseg.core import regions
+from volseg.core.regions import Region, Shape
+from volseg.engine.runner import Runner, Task, tick
+from volseg.engine.source import Source
+
+SAMPLE_VALUES = 2**22  # voxels times channels
+TILE_VOXELS = 2**15
+MAX_ROUNDS = 16  # of drawing more tiles, when those drawn lie mostly outside the mask
+MAX_MAP_CELLS = 2**22
+PROBE_VOXELS = 2**12
+READ_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Tile:
+    values: np.ndarray  # (c, z, y, x) in the image's dtype
+    valid: np.ndarray  # (z, y, x) inside the mask, and finite
+    region: Region
+    bounds: Region  # of the mask; a tile's other faces are cuts through the image
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Where an image has voxels worth sampling."""
+
+    bounds: Region | None
+    cell: Shape
+    occupied: np.ndarray  # one flag a cell
+
+
+def valid_voxels(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    """Which voxels of an image block (c, ...), and of its mask if there is one, can be used."""
+    image, *mask = blocks
+    valid = np.isfinite(image).all(0) if image.dtype.kind == "f" else np.ones(image.shape[1:], bool)
+    return valid & mask[0][0] if mask else valid
+
+
+def survey(sources: Sequence[Source], runner: Runner, plateau: np.ndarray | None = None) -> Survey:
+    """Find the valid voxels that differ from `plateau`. A mask alone is its own image."""
+    shape, lead = sources[0].shape, sources[0]
+    cell = regions.grow((1,) * 4, shape, max(TILE_VOXELS, 2 * math.prod(shape) / MAX_MAP_CELLS))
+    voxel_bytes = sum(source.voxel_bytes for source in sources)
+    step = regions.grow(lead.chunks, shape, READ_BYTES / voxel_bytes)
+    tasks = (
+        Task(sources, piece, (piece, cell, plateau))
+        for piece in regions.cells(regions.whole(shape), step)
+    )
+    needed = math.prod(regions.clip(step, shape)) * (2 * voxel_bytes + 3) + lead.overhead
+    occupied, bounds = np.zeros(regions.counts(shape, cell), bool), None
+    total = math.prod(regions.counts(shape, step))
+    with runner.run("survey", _survey_piece, tasks, total, needed) as results:
+        for box, flags in (result for _, result in results if result):
+            bounds = regions.hull([bounds or box, box])
+            occupied[regions.covering(box, cell)] |= flags
+    return Survey(bounds, cell, occupied)
+
+
+def any_inside(mask: Source, runner: Runner) -> bool:
+    """Whether a mask has a voxel on. The search starts in the middle, where masks mostly do."""
+    step = regions.grow(mask.chunks, mask.shape, READ_BYTES / 4)
+    middle = tuple(slice(n // 2, n // 2 + 1) for n in mask.shape)
+    first = regions.widen(middle, [edge // 2 for edge in step], mask.shape)
+    pieces = itertools.chain([first], regions.cells(regions.whole(mask.shape), step))
+    tasks = (Task([mask], piece, (piece,)) for piece in pieces)
+    total = 1 + math.prod(regions.counts(mask.shape, step))
+    with runner.run("survey", _any, tasks, total, 2 * math.prod(step) + mask.overhead) as results:
+        return any(found for _, found in results)
+
+
+def _any(sources: Sequence[Source], piece: Region) -> bool:
+    return bool(sources[0].read(piece).any())
+
+
+def _survey_piece(
+    sources: Sequence[Source], piece: Region, cell: Shape, plateau: np.ndarray | None
+) -> tuple[Region, np.ndarray] | None:
+    blocks = [source.read(piece) for source in sources]
+    found: Any = valid_voxels(blocks)
+    if plateau is not None:
+        found &= (blocks[0] != plateau.reshape(-1, 1, 1, 1, 1)).any(0)
+    if not found.any():
+        return None
+    plane, depth = found.any((0, 1)), found.any((2, 3))
+    lines = [np.flatnonzero(n) for n in (depth.any(1), depth.any(0), plane.any(1), plane.any(0))]
+    inner = tuple(slice(int(line[0]), int(line[-1]) + 1) for line in lines)
+    box, flags = regions.shift(inner, regions.corner(piece)), found[inner]
+    for axis, (part, edge) in enumerate(zip(box, cell, strict=True)):
+        lines_first = np.moveaxis(flags, axis, 0)
+        cuts = [regions.within(cut, (part,)) for cut in regions.cells((part,), [edge])]
+        flags = np.stack([lines_first[cut].any(0) for cut in cuts], axis)
+    return box, flags
+
+
+def draw(
+    sources: Sequence[Source],
+    runner: Runner,
+    seed: int,
+    weights: Sequence[float],
+    where: Survey | None = None,
+    share: float = 1,
+) -> list[Tile]:
+    """Tiles of an image, and of its mask if there is one. A small image is covered whole.
+
+    `weights` gives the relative length of a voxel along (z, y, x), or 0 for an axis along which
+    neighbours tell nothing. `share` is of the usual size of a sample.
+    """
+    image = sources[0]
+    bounds = where.bounds if where else regions.whole(image.shape)
+    if bounds is None:
+        return []
+    extent, wanted = regions.extent(bounds), int(share * SAMPLE_VALUES) // min(image.channels, 16)
+    if math.prod(extent[1:]) <= 4 * TILE_VOXELS:
+        step = (1, *extent[1:])
+    else:
+        step = regions.grow((1,) * 4, extent, TILE_VOXELS / (1 if weights[0] else 2), (0, *weights))
+    whole = is_sampled_whole(bounds, image.channels, share)
+    order = _spread(bounds, step, 0 if whole else seed, where)
+    batch = max(wanted // math.prod(regions.clip(step, extent)), 1)
+    if whole:
+        batch = math.prod(regions.counts(extent, step))
+    tiles: list[Tile] = []
+    voxels = 0
+    for _ in range(MAX_ROUNDS):
+        chosen = list(itertools.islice(order, batch))
+        for tile in read_tiles(sources, chosen, bounds, runner):
+            tiles.append(tile)
+            voxels += int(np.count_nonzero(tile.valid))
+            if len(tiles) >= 4 * batch or (len(tiles) >= batch and voxels > wanted / 4):
+                return tiles
+        if len(chosen) < batch:
+            break
+    return tiles
+
+
+def is_sampled_whole(bounds: Region, channels: int, share: float = 1) -> bool:
+    return regions.size(bounds) <= share * SAMPLE_VALUES // min(channels, 16)
+
+
+def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Iterator[Region]:
+    """The grid's tiles in an order whose every beginning covers the image evenly."""
+    counts = np.array(regions.counts(regions.extent(bounds), step))
+    random = np.random.default_rng(seed)
+    # Steps by the powers of the root of x⁵ = x + 1 fill a 4-D box with low discrepancy.
+    stride, point = 1.1673039782614187 ** -np.arange(1.0, 5), random.random(4)
+    total, seen = int(counts.prod()), set()
+
+    def tile(index: Sequence[int]) -> Region:
+        return tuple(
+            slice(part.start + at * edge, min(part.start + (at + 1) * edge, part.stop))
+            for part, at, edge in zip(bounds, index, step, strict=True)
+        )
+
+    def indices() -> Iterator[list[int]]:
+        points = (point + np.arange(min(4 * total, 2**14))[:, None] * stride) % 1
+        yield from (points * counts).astype(int).tolist()
+        if total <= 2**14:
+            yield from map(list, np.ndindex(*counts))
+        if where is None:
+            return
+        # What is left of a sparse mask is found faster from the cells that it occupies.
+        for cell in random.permutation(np.argwhere(where.occupied)) * where.cell:
+            low = np.maximum(cell - regions.corner(bounds), 0) // step
+            high = np.minimum((cell + where.cell - 1 - regions.corner(bounds)) // step + 1, counts)
+            yield from map(
+                list, itertools.product(*map(range, low.tolist(), high.tolist(), strict=True))
+            )
+
+    for index in map(tuple, indices()):
+        if index not in seen:
+            seen.add(index)
+            region = tile(index)
+            if where is None or where.occupied[regions.covering(region, where.cell)].any():
+                yield region
+
+
+def read_tiles(
+    sources: Sequence[Source], chosen: list[Region], bounds: Region, runner: Runner
+) -> list[Tile]:
+    image = sources[0]
+    # Tiles that share their chunks are read together, unless that would take much memory.
+    near: dict[Shape, list[Region]] = defaultdict(list)
+    for region in chosen:
+        near[tuple(np.subtract(regions.corner(region), image.anchor) // image.chunks)].append(
+            region
+        )
+    limit = max(READ_BYTES / image.voxel_bytes, 0 if image.in_graph else math.prod(image.chunks))
+    groups = []
+    for group in near.values():
+        groups += [group] if regions.size(regions.hull(group)) <= limit else [[r] for r in group]
+    tasks = [Task(sources, regions.hull(group), (group, bounds)) for group in groups]
+    largest = max((regions.size(task.region) for task in tasks), default=0)
+    needed = sum(largest * source.voxel_bytes + source.overhead for source in sources)
+    found = itertools.chain.from_iterable(runner.gather("sample", _read_group, tasks, needed))
+    rank = {regions.corner(region): place for place, region in enumerate(chosen)}
+    return sorted(found, key=lambda tile: rank[regions.corner(tile.region)])
+
+
+def _read_group(sources: Sequence[Source], group: list[Region], bounds: Region) -> list[Tile]:
+    around = regions.hull(group)
+    blocks = [source.read(around) for source in sources]
+    tiles = []
+    for region in group:
+        tick()
+        parts = [block[:, *regions.within(region, around)][:, 0] for block in blocks]
+        valid = valid_voxels(parts)
+        if valid.any():
+            tiles.append(Tile(parts[0].copy(), valid, region, bounds))
+    return tiles
+
+
+def probe(source: Source) -> np.ndarray:
+    """Finite, non-zero values (c, n) from three small boxes along the diagonal."""
+    shape = source.shape
+    box = regions.clip(regions.grow((1,) * 4, shape, PROBE_VOXELS, (0, 1, 1, 1)), shape)
+    corners = (np.subtract(shape, box) * quarter // 4 for quarter in (1, 2, 3))
+    boxes = (source.read(regions.shift(regions.whole(box), c.tolist())) for c in corners)
+    values = np.concatenate([part.reshape(source.channels, -1) for part in boxes], 1).astype(float)
+    return values[:, np.isfinite(values).all(0) & values.any(0)]
+
+
+def fingerprint(source: Source) -> str:
+    """The same for the same voxels in any file or dtype, and almost surely not for others."""
+    values = probe(source).astype(np.float32)
+    return hashlib.sha256(repr(source.shape).encode() + values.tobytes()).hexdigest()[:16]

@@ -1,0 +1,91 @@
+"""Images at fsspec URLs. Zarr is read in place; a single file is first copied to this machine."""
+
+import atexit
+import hashlib
+import re
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+
+from volseg.core import regions
+from volseg.errors import InputError
+from volseg.io.formats import zarr_input
+from volseg.io.formats.reader import Loaded, Stored
+from volseg.io.formats.retries import is_denied, retried
+from volseg.io.formats.watched import Watched
+from volseg.io.formats.zarr_remote import RemoteStore
+from volseg.io.opening import ZARR_MARKERS, ZIPPED, open_stored, split_suffix
+from volseg.io.scratch import Scratch
+
+
+def open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored:
+    attempts: list[dict[str, Any]] = [{}]
+    # S3 wants a request to a public bucket unsigned, unless the user has valid credentials.
+    if re.search(r"(^|::)s3a?://", url):
+        attempts.append({"anon": True} if url.startswith("s3") else {"s3": {"anon": True}})
+    for options in attempts:
+        try:
+            return _open(url, level, dataset, scratch, options)
+        except Exception as error:
+            # By name, since botocore comes only with the extra.
+            if not (is_denied(error) or type(error).__name__ == "NoCredentialsError"):
+                raise
+    raise InputError(f"Access to {url} is denied. Check the address and your credentials.")
+
+
+def _open(
+    url: str, level: int, dataset: str | None, scratch: Path | None, options: dict[str, Any]
+) -> Stored:
+    try:
+        system, path = fsspec.url_to_fs(url, **options)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot open {url}: {error}") from error
+    if isinstance(system, LocalFileSystem):
+        return open_stored(path, level, dataset)
+    name = PurePosixPath(urlsplit(path).path if "://" in path else path).name
+    if split_suffix(name)[2] in (None, "zarr_input") and not name.lower().endswith(ZIPPED):
+        store = RemoteStore.from_url(url, options, read_only=True)
+        stored = zarr_input.read(store, url, level, dataset)
+        if isinstance(system, MemoryFileSystem):  # Other processes would see an empty store.
+            stored.reader = Loaded(stored.reader.read(regions.whole(stored.reader.shape)))
+        return stored
+    try:
+        size = retried(system.size)(path)
+    except FileNotFoundError as error:
+        if error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):
+            raise error.__cause__ from None  # fsspec calls every failure a missing file.
+        raise InputError(f"{url} does not exist. Check the address.") from error
+    # The array that is opened may be read at any time, so the copy lasts as long as the process.
+    space = Scratch(scratch)
+    atexit.register(space.close)
+    copy, download = space.folder(size or 0, url) / name, retried(system.get_file)
+    download(path, str(copy))
+    if name.lower().endswith((".hdr", ".img")):
+        other = {"hdr": "img", "img": "hdr"}[name[-3:].lower()]
+        download(path[:-3] + other, str(copy)[:-3] + other)
+    with copy.open("rb") as file:
+        file_digest = hashlib.file_digest(file, "sha256").hexdigest()
+    stored = open_stored(copy, level, dataset, name=url)
+    stored.stamp = [url, file_digest]
+    return stored
+
+
+def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Stored:
+    """The outermost Zarr store in an archive, which may have been zipped with its folder."""
+    with zipfile.ZipFile(path) as archive:
+        members = map(PurePosixPath, archive.namelist())
+        roots = [member.parts[:-1] for member in members if member.name in ZARR_MARKERS]
+    if not roots:
+        raise InputError(f"{name} holds no Zarr store. Unzip it, and give the path of the image.")
+    outermost = min(roots, key=len)
+    url = f"zip://{'/'.join(outermost)}::{path}"
+    stored = zarr_input.read(RemoteStore.from_url(url, read_only=True), name, level, dataset)
+    stored.reader = Watched(stored.reader, name, archive=path)
+    stored.folder, status = path, path.stat()
+    stored.stamp = [stored.reader.stamp(), status.st_size, status.st_mtime_ns]
+    return stored

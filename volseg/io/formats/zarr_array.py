@@ -1,0 +1,98 @@
+"""Reading a Zarr array within bounded memory."""
+
+import asyncio
+import hashlib
+import itertools
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.core.sync import sync
+from zarr.storage import LocalStore
+
+from volseg.core import regions
+from volseg.core.regions import Region
+from volseg.io.formats.reader import PIECE_BYTES, Reader
+from volseg.io.formats.zarr_inline import run_here
+from volseg.io.formats.zarr_local import MAX_STAMPED_FILES, WatchedStore, statuses
+
+REMOTE_PIECES = 8  # chunks in flight at once hide a network's latency
+ANY_CHUNK_GRID = {"array.rectilinear_chunks": True}  # Zarr opens uneven grids only if asked
+_owner: ContextVar[Any] = ContextVar("owner")  # the read that started a task
+
+
+class ZarrArray(Reader):
+    """With a `name` for messages, the array is an input, which must not change from now on."""
+
+    def __init__(self, array: zarr.Array[Any], name: str | None = None) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        try:
+            self.chunks = array.chunks
+        except NotImplementedError:  # The chunks differ in size.
+            self.chunks = tuple(max(sizes, default=1) for sizes in array.read_chunk_sizes)
+        store = array.store
+        if isinstance(store, LocalStore):
+            self.paths = (store.root.absolute() / array.path,)
+            place = WatchedStore(self.paths[0], name) if name else self.paths[0]
+            with zarr.config.set(ANY_CHUNK_GRID):
+                self.array = zarr.open_array(
+                    place, mode="r", zarr_format=array.metadata.zarr_format
+                )
+        elif name and hasattr(store, "watch"):
+            sync(store.watch(array, name))
+
+    @property
+    def overhead(self) -> int:
+        return super().overhead * (1 if self.paths else REMOTE_PIECES)
+
+    def read(self, region: Region) -> np.ndarray:
+        # Zarr would decode ten chunks at once, whatever the budget.
+        voxels = self.overhead / 3 / self.dtype.itemsize
+        step = regions.grow(self.chunks, self.shape, max(voxels, PIECE_BYTES / self.dtype.itemsize))
+        if self.paths and not self.paths[0].exists():  # Missing chunks would read as zeros.
+            raise FileNotFoundError(f"this machine cannot see {self.paths[0]}")
+        run, pieces = run_here if self.paths else sync, list(regions.cells(region, step))
+        if len(pieces) == 1:
+            return run(self._get(region))
+        result = np.empty(regions.extent(region), self.dtype)
+        for piece in pieces:
+            result[regions.within(piece, region)] = run(self._get(piece))
+        return result
+
+    async def _get(self, region: Region) -> Any:
+        """When one chunk fails, Zarr leaves the tasks for the others running on its shared loop."""
+        _owner.set(this := object())  # The task itself would make a cycle that holds its result.
+        try:
+            return await self.array.async_array.getitem(region)
+        except Exception:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            left = [task for task in others if task.get_context().get(_owner) is this]
+            for task in left:
+                task.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
+            raise
+
+    def check_unchanged(self) -> None:
+        if isinstance(self.array.store, WatchedStore):
+            self.array.store.check_unchanged()
+
+    def stamp(self) -> Any:
+        """The sizes and times of the first files; `changed_since` looks at all of them."""
+        digest = hashlib.sha256(repr((self.shape, self.dtype, self.chunks)).encode())
+        if not self.paths:
+            digest.update(
+                str(self.array.store_path).encode()
+                + self.read(regions.whole(regions.clip(self.chunks, self.shape))).tobytes()
+            )
+        for path in self.paths:
+            for status in itertools.islice(statuses(path), MAX_STAMPED_FILES):
+                digest.update(repr((status.st_size, status.st_mtime_ns)).encode())
+        return digest.hexdigest()
+
+
+def changed_since(folder: Path, moment: float) -> bool:
+    """Whether a store that is too large for its stamp to cover has a file newer than `moment`."""
+    unstamped = itertools.islice(statuses(folder), MAX_STAMPED_FILES, None)
+    return any(status.st_mtime > moment for status in unstamped)

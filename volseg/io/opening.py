@@ -1,0 +1,125 @@
+"""Opening a path or URL with the module for its format."""
+
+import importlib
+import os
+import re
+from pathlib import Path
+from types import ModuleType
+
+from volseg.errors import InputError
+from volseg.io.formats.reader import Stored, reading
+from volseg.io.formats.watched import Watched
+from volseg.io.selection import Selection
+from volseg.io.volume import Volume, volume_of
+
+MODULES = {
+    "nifti": (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh"),
+    "tiff": (".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".tf8", ".lsm", ".svs"),
+    "picture": (".png", ".jpg", ".jpeg", ".bmp"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".nxs"),
+    "mrc": (".mrc", ".mrcs", ".rec", ".map", ".st", ".mrc.gz", ".map.gz"),
+    "zarr_input": (".ome.zarr", ".zarr"),
+}
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+GROUP_METADATA = ("zarr.json", ".zgroup", ".zmetadata", ".zattrs")  # those that mark a group first
+ZIPPED = (".zip", ".ozx")
+READ = "Zarr, NIfTI, Analyze, MGZ, TIFF, PNG, JPEG, HDF5 and MRC"
+UNFINISHED_SUFFIX = ".unfinished"
+
+Location = str | os.PathLike[str]
+
+
+def split_suffix(name: str) -> tuple[str, str, str | None]:
+    """A file name's stem, its suffix and the module for that suffix."""
+    for module, suffixes in MODULES.items():
+        for suffix in suffixes:
+            if name.lower().endswith(suffix):
+                return name[: -len(suffix)], name[-len(suffix) :], module
+    return name, "", None
+
+
+def format_module(name: str) -> ModuleType:
+    """Formats' libraries are slow to import, so each is imported only when it is needed."""
+    return importlib.import_module(f"volseg.io.formats.{name}")
+
+
+def is_url(location: Location) -> bool:
+    return bool(re.match(r"[a-zA-Z][\w+.-]+(://|::)", os.fspath(location)))
+
+
+def local_path(location: Location) -> Path:
+    """An absolute path, because a worker's current folder is not the user's."""
+    return Path(os.path.abspath(Path(location).expanduser()))  # noqa: PTH100 (keeps a link's name)
+
+
+def open_stored(
+    location: Location,
+    level: int = 0,
+    dataset: str | None = None,
+    scratch: Location | None = None,
+    name: str | None = None,
+) -> Stored:
+    """`name` is what messages call the image, if `location` is only a copy of it."""
+    name = name or os.fspath(location)
+    with reading(name):
+        if is_url(location):
+            from volseg.io.formats.remote import open_url
+
+            return open_url(name, level, dataset, local_path(scratch) if scratch else None)
+        path = local_path(location)
+        if not path.exists():
+            return _open_missing(path, name, level, dataset)
+        module = split_suffix(path.name)[2]
+        if path.is_dir():
+            marked = any((path / marker).exists() for marker in ZARR_MARKERS)
+            if module == "zarr_input" and not marked and (path / UNFINISHED_SUFFIX).exists():
+                raise unfinished(name)
+            module = "zarr_input" if marked or module == "zarr_input" else "slices"
+        elif path.suffix.lower() in ZIPPED:
+            from volseg.io.formats.remote import open_zipped
+
+            return open_zipped(path, name, level, dataset)
+        elif module in (None, "zarr_input"):
+            raise InputError(f"{name} is not in a format that volseg reads: {READ}.")
+        elif not path.stat().st_size:
+            raise InputError(f"{name} is empty (0 bytes). Copy or export the file again.")
+        assert module is not None
+        if level and module not in ("zarr_input", "tiff", "slices"):
+            raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
+        if dataset is not None and module not in ("zarr_input", "tiff", "slices", "hdf5"):
+            raise InputError(f"{name} holds one image, so it needs no --dataset.")
+        stored: Stored = format_module(module).read(path, name, level, dataset)
+        # A Zarr store watches its own chunks, of which there may be millions.
+        return stored if module == "zarr_input" else _watched(stored, name)
+
+
+def _watched(stored: Stored, name: str) -> Stored:
+    stored.reader = Watched(stored.reader, name)
+    return stored
+
+
+def _open_missing(path: Path, name: str, level: int, dataset: str | None) -> Stored:
+    if re.search(r"[*?\[]", name):
+        from volseg.io.formats.slices import read_files
+
+        # Brackets in the name of a folder that exists are not a pattern.
+        base = next(folder for folder in path.parents if folder.exists())
+        if not (matches := list(base.glob(str(path.relative_to(base))))):
+            raise InputError(f"No file matches {name}. Check the path.")
+        return _watched(read_files(matches, name, level, dataset), name)
+    if path.with_name(path.name + UNFINISHED_SUFFIX).exists():
+        raise unfinished(name)
+    raise InputError(f"{name} does not exist. Check the path.")
+
+
+def unfinished(name: str) -> InputError:
+    return InputError(f"{name} is unfinished. Run the command that began it again to resume.")
+
+
+def open_uncropped(location: Location, selection: Selection) -> Volume:
+    dataset = None if selection.dataset is None else str(selection.dataset)  # It may be a number.
+    stored = open_stored(location, selection.level, dataset, selection.scratch)
+    axes = selection.axes
+    if axes and stored.format in ("NIfTI", "Analyze", "MGH"):
+        axes = axes[::-1]  # Users know these arrays in Fortran's order, with x first.
+    return selection.calibrate(volume_of(stored, os.fspath(location), axes))

@@ -1,0 +1,1 @@
+"""Writing results so that a stopped run loses nothing."""

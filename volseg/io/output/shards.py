@@ -1,0 +1,216 @@
+"""How an output is cut into shards, and writing each one whole, once, with a record of it."""
+
+import json
+import math
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import MemoryStore, StorePath
+
+from volseg.core import regions
+from volseg.core.grid import from_engine, pick
+from volseg.core.regions import Region, Shape
+from volseg.engine.job import Output
+from volseg.engine.plan import LONG_ROWS
+from volseg.engine.source import InMemory, Shrunk
+from volseg.errors import InputError
+from volseg.io.formats.zarr_inline import run_here
+from volseg.io.output.durable import sync_file, sync_folder
+
+CHUNK_BYTES = 2**21
+SHARD_BYTES = 2**25  # of all the outputs together
+FEW_SHARDS = 64  # a smaller image gets smaller shards, so that many cores can share it
+SLAB_BYTES = 2**25  # of whole planes, when the shards are on their way into a single file
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Chunks and shards along (t, z, y, x). They follow from the shape and the dtypes alone."""
+
+    chunk: Shape
+    shard: Shape
+
+    @classmethod
+    def of(
+        cls,
+        shape: Shape,
+        outputs: Sequence[Output],
+        by_planes: bool = False,
+        by_layers: bool = False,
+    ) -> Layout:
+        """`by_planes` makes chunks flat enough for the array to be read back plane by plane.
+
+        They can be deeper, and so waste less on halos, if it is also read `by_layers`.
+        """
+        voxel_bytes = _voxel_bytes(outputs)
+        most = SHARD_BYTES / voxel_bytes
+        itemsize = max(out.dtype.itemsize for out in outputs)
+        voxels = min(CHUNK_BYTES / itemsize, most)
+        reach = list(shape)
+        if by_planes:
+            plane_bytes = shape[2] * shape[3] * (itemsize if by_layers else voxel_bytes)
+            reach[1] = min(2 ** max((SLAB_BYTES // plane_bytes).bit_length() - 1, 0), shape[1])
+        chunk = regions.grow((1,) * 4, reach, voxels, (0, 1, 1, 1))
+        widest = 1024 if shape[1] == 1 else 256 if by_planes else 1024
+        chunk = regions.clip(regions.clip(chunk, shape), (1, widest, widest, widest))
+        target = min(max(math.prod(shape[1:]) / FEW_SHARDS, voxels), most)
+        return cls(chunk, regions.grow(chunk, shape, target, LONG_ROWS))
+
+    def shrunk(self, factors: Shape) -> Layout:
+        """The layout of a coarser level that has one shard for each of these."""
+        shard = regions.counts(self.shard, factors)
+        return Layout(regions.clip(self.chunk, shard), shard)
+
+    def task_bytes(self, shape: Shape, outputs: Sequence[Output]) -> int:
+        """A shard's arrays, and the largest one's chunks and their join, as Zarr encodes them."""
+        largest = max(out.layers * out.dtype.itemsize for out in outputs)
+        voxels = math.prod(regions.clip(self.shard, shape))
+        return voxels * (_voxel_bytes(outputs) + 2 * largest) + 10 * CHUNK_BYTES
+
+
+def _voxel_bytes(outputs: Sequence[Output]) -> int:
+    return sum(output.layers * output.dtype.itemsize for output in outputs)
+
+
+def create_array(
+    path: Path, dims: str, shape: Shape, output: Output, layout: Layout, zarr_format: int = 3
+) -> Any:
+    shuffle = "bitshuffle" if output.kind == "label" else "shuffle"
+    codec = (
+        "zstd"
+        if output.kind == "label" or (output.kind, output.dtype.itemsize) == ("image", 1)
+        else "lz4"
+    )
+    blosc = {"cname": codec, "clevel": 1, "blocksize": 2**18}
+    options: dict[str, Any]
+    if zarr_format == 3:
+        options = {
+            "shards": pick(dims, layout.shard, output.layers),
+            "dimension_names": tuple(dims),
+            "compressors": zarr.codecs.BloscCodec(**blosc, shuffle=shuffle),
+        }
+    else:
+        options = {
+            "fill_value": None,  # xarray would turn a fill value of 0 into NaN.
+            "chunk_key_encoding": {"name": "v2", "separator": "/"},
+            "attributes": {"_ARRAY_DIMENSIONS": list(dims)},
+            "compressors": {"id": "blosc", **blosc, "shuffle": -1},
+        }
+    return zarr.create_array(
+        path,
+        shape=pick(dims, shape, output.layers),
+        chunks=pick(dims, layout.chunk, 1),
+        dtype=output.dtype,
+        zarr_format=zarr_format,
+        **options,
+    )
+
+
+@dataclass(frozen=True)
+class Target:
+    output: Output  # with the dtype that is stored
+    dims: str
+    path: Path
+
+    def write(self, shard: Region, values: np.ndarray, session: Path) -> None:
+        """Files are finished in `session` and renamed, so a second writer can never tear one."""
+        metadata = zarr.open_array(self.path, mode="r").metadata
+        if metadata.zarr_format == 3 and not values.any():
+            return
+        encoded: dict[str, Any] = {}
+        twin = zarr.AsyncArray(
+            metadata, StorePath(MemoryStore(encoded)), {"write_empty_chunks": True}
+        )
+        where = pick(self.dims, shard, slice(None))
+        run_here(twin.setitem(where, from_engine(values[:, None], self.dims)))
+        folders = sorted({self.path / folder for key in encoded for folder in Path(key).parents})
+        for folder in folders[1:]:  # Not the array's own, which may have been published.
+            folder.mkdir(exist_ok=True)
+        for key, buffer in encoded.items():
+            _put(buffer.as_numpy_array().data, self.path / key, session)
+        for folder in folders:
+            sync_folder(folder)
+
+
+def _put(content: bytes | memoryview, place: Path, session: Path) -> None:
+    draft = session / uuid.uuid4().hex
+    draft.write_bytes(content)
+    sync_file(draft)
+    draft.replace(place)
+
+
+@dataclass(frozen=True)
+class ShardSink:
+    targets: tuple[Target, ...]
+    records: Path  # gets one file a finished shard
+    session: Path  # exists only while the run that made this sink is alive
+    coarser: tuple[Target, ...] = ()  # the next level, written while the shard is at hand
+    factors: Shape = ()
+
+    def allocate(self, shard: Region) -> dict[str, np.ndarray]:
+        outputs = (target.output for target in self.targets)
+        return {o.name: np.empty((o.layers, *regions.extent(shard)[1:]), o.dtype) for o in outputs}
+
+    def fill(self, name: str, target: np.ndarray, values: np.ndarray) -> None:
+        if values.dtype.kind == "f" and target.dtype == np.uint8:
+            for layer, fractions in zip(target, values, strict=True):
+                for plane, part in zip(layer, fractions, strict=True):
+                    steps = part * np.float32(255) + np.float32(0.5)
+                    if not (steps.min() >= 0 and steps.max() < 256):
+                        raise InputError(
+                            f"The {name} has values that are NaN or outside 0 to 1, which steps of "
+                            "1/255 cannot hold. Save it with --precision float32."
+                        )
+                    plane[...] = steps
+        else:
+            target[...] = values
+
+    def check_wanted(self) -> None:
+        if not self.session.exists():
+            raise InputError(
+                f"A worker cannot see {self.session.parent}. The output must be on a file system "
+                "that every worker mounts at the same path, and stay there during the run."
+            )
+
+    def write(self, shard: Region, arrays: Mapping[str, np.ndarray]) -> None:
+        self.check_wanted()
+        counts = []
+        for target in self.targets:
+            target.write(shard, arrays[target.output.name], self.session)
+            counts += count_labels(arrays[target.output.name], target.output.classes)
+        for target in self.coarser:
+            fine = InMemory(arrays[target.output.name][:, None], shard)
+            coarse = regions.covering(shard, self.factors)
+            values = Shrunk(fine, self.factors, target.output.kind != "label").read(coarse)
+            target.write(coarse, values[:, 0], self.session)
+        # A record that a power cut loses only has its shard written again.
+        name = "-".join(map(str, regions.corner(shard)))
+        _put(json.dumps(counts).encode(), self.records / name, self.session)
+
+
+def count_labels(labels: np.ndarray, classes: Sequence[int]) -> list[int]:
+    counts = np.zeros(len(classes), np.int64)
+    flat = labels.reshape(-1)
+    for start in range(0, flat.size if classes else 0, 2**18):
+        piece = flat[start : start + 2**18]
+        if len(classes) <= 16:  # Comparing bytes is many times faster than `bincount`.
+            counts += [np.count_nonzero(piece == value) for value in classes]
+        else:
+            counts += np.bincount(piece, minlength=max(classes) + 1)[list(classes)]
+    return list(counts.tolist())
+
+
+def finished_shards(records: Path) -> set[Shape]:
+    return {tuple(map(int, path.name.split("-"))) for path in records.glob("[0-9]*")}
+
+
+def counts_by_frame(records: Path, frames: int, classes: int) -> list[list[int]]:
+    totals = np.zeros((frames, classes), np.int64)
+    for path in records.glob("[0-9]*") if classes else ():
+        totals[int(path.name.partition("-")[0])] += json.loads(path.read_text())
+    return list(totals.tolist())

@@ -1,0 +1,273 @@
+"""Saving a job: its shards, then a store's pyramid and metadata, or the single files."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from volseg.core import regions
+from volseg.core.grid import Grid, from_engine, pick
+from volseg.core.progress import meter
+from volseg.engine.job import Job, Output, copy_job
+from volseg.engine.plan import Plan, make_plan
+from volseg.engine.runner import Runner
+from volseg.engine.source import Shrunk
+from volseg.engine.stream import stream
+from volseg.io.formats.reader import Stored
+from volseg.io.formats.zarr_array import ZarrArray
+from volseg.io.opening import GROUP_METADATA, format_module, split_suffix
+from volseg.io.output import shards, zarr_output
+from volseg.io.output.destination import Destination, File, Storage
+from volseg.io.output.shards import Layout, ShardSink, Target
+from volseg.io.output.workspace import Record
+from volseg.io.record import FORMAT_VERSION
+from volseg.io.volume import InFile
+from volseg.version import __version__
+
+Block = int | tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes some outputs on one grid to one destination."""
+
+    destination: Destination
+    grid: Grid
+    computed: tuple[Output, ...]
+    storage: Storage
+    runner: Runner
+    block: Block = None
+    check_inputs: Callable[[], None] = dataclasses.field(default=lambda: None, kw_only=True)
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        """The outputs with the dtypes that are stored."""
+        small = self.destination.holds_zarr and self.storage.precision == "uint8"
+        return tuple(
+            dataclasses.replace(out, dtype=np.dtype("uint8"))
+            if small and out.kind == "fraction"
+            else out
+            for out in self.computed
+        )
+
+    @property
+    def factors(self) -> list[tuple[int, ...]]:
+        wanted = self.storage.pyramid if self.destination.holds_zarr else False
+        return zarr_output.pyramid_factors(self.grid, wanted)
+
+    @property
+    def files(self) -> dict[Output, Path]:
+        if not isinstance(self.destination, File):
+            return {}
+        main, *others = self.outputs
+        sidecars = {output: self.destination.sidecar(output.name) for output in others}
+        return {main: self.destination.path, **sidecars}
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that a finished run leaves."""
+        return list(self.files.values()) or [self.destination.path]
+
+    def request(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """Everything that must be the same for one run to finish another's work."""
+        request = {**asked, "outputs": [(o.name, o.dtype.name, o.layers) for o in self.outputs]}
+        request["geometry"] = self.grid.to_dict()
+        if self.destination.holds_zarr:
+            request["storage"] = [self.storage.ome_version, self.factors]
+        return request
+
+    def check(self) -> None:
+        if self.files:
+            names = [path.name for path in self.paths]
+        else:
+            levels = len(self.factors)
+            names = [n for o in self.outputs for n in zarr_output.members_of(self.grid, o, levels)]
+        self.destination.check(names)
+        for output, path in self.files.items():
+            _format_of(path).check(self.grid, output, path.name, self.runner.task_memory(1))
+
+    def layout(self, level: int = 0) -> Layout:
+        if level == 1:
+            return self.layout().shrunk(self.factors[0])
+        grid = zarr_output.level_grids(self.grid, self.outputs[0], self.factors)[level]
+        by_layers = any(output.kind == "vector" for output in self.outputs)
+        return Layout.of(grid.shape, self.outputs, not self.destination.holds_zarr, by_layers)
+
+    def plan(self, job: Job, level: int = 0) -> Plan:
+        layout = self.layout(level)
+        shard_bytes = layout.task_bytes(job.shape, self.outputs)
+        return make_plan(job, layout.shard, shard_bytes, self.runner, None if level else self.block)
+
+    def write(
+        self,
+        make_job: Callable[[], Job],
+        request: dict[str, Any],
+        details: dict[str, Any],
+        resume: bool,
+    ) -> dict[str, Any]:
+        """Compute what is missing and publish the output. Returns the record that it carries."""
+        destination, workspace = self.destination, self.destination.workspace
+        record = {
+            "format_version": FORMAT_VERSION,
+            "volseg_version": __version__,
+            "complete": False,
+            "grid": self.grid.to_dict(),
+            "classes": [value for output in self.outputs for value in output.classes],
+            "request": request,
+            **details,
+        }
+        if not (resume and destination.has_usable_shards()):
+            destination.begin(record, self.storage.zarr_format)
+        with destination.session() as session:
+            self.runner.check([session])
+            if not workspace.begun:
+                self._create()
+            self._write_levels(make_job(), session)
+            records, frames = workspace.shard_records(0), self.grid.shape[0]
+            record["counts"] = shards.counts_by_frame(records, frames, len(record["classes"]))
+            record["complete"] = True
+            drafts = session / "files"
+            drafts.mkdir()
+            entries = self._assemble(record, drafts)
+            workspace.keep_files(drafts)
+        self.check_inputs()
+        destination.publish(record, entries)
+        return record
+
+    def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
+        """Make the whole result, with its single files in `drafts`.
+
+        Returns each entry's path in the workspace once those are kept, with the marker last.
+        """
+        if self.files:
+            return self._write_files(record, drafts)
+        for output in filter(zarr_output.group_of, self.outputs):
+            self._describe_group(self._root / output.name, output, record)
+        main = next((output for output in self.outputs if not zarr_output.group_of(output)), None)
+        members = self._describe_group(self._root, main, record)
+        names = [*members, *reversed(GROUP_METADATA)]
+        return {name: self._root / name for name in names if (self._root / name).exists()}
+
+    @property
+    def _root(self) -> Path:
+        return self.destination.workspace.store
+
+    def _root_of(self, output: Output) -> Path:
+        return self._root
+
+    @property
+    def _zarr_format(self) -> int:
+        return self.storage.zarr_format if self.destination.holds_zarr else 3
+
+    def _targets(self, level: int) -> tuple[Target, ...]:
+        outputs = (
+            self.outputs
+            if not level
+            else [dataclasses.replace(o, classes=()) for o in self.outputs]
+        )
+        return tuple(
+            zarr_output.target_of(self._root_of(out), self.grid, out, level) for out in outputs
+        )
+
+    def _create(self) -> None:
+        for output in self.outputs:
+            for level, grid in enumerate(zarr_output.level_grids(self.grid, output, self.factors)):
+                zarr_output.create_level(
+                    self._root_of(output),
+                    grid,
+                    output,
+                    level,
+                    self.layout(level),
+                    self._zarr_format,
+                )
+                self.destination.workspace.shard_records(level).mkdir(parents=True, exist_ok=True)
+        self.destination.workspace.mark_begun()
+
+    def _write_levels(self, job: Job, session: Path) -> None:
+        self._write_level(job, 0, session)
+        for level, factors in enumerate(self.factors[1:], 2):
+            sources = [
+                Shrunk(source_of(target), factors, target.output.kind != "label")
+                for target in self._targets(level - 1)
+            ]
+            self._write_level(copy_job("shrink", sources, self.outputs), level, session)
+
+    def _write_level(self, job: Job, level: int, session: Path) -> None:
+        records, plan = self.destination.workspace.shard_records(level), self.plan(job, level)
+        done = shards.finished_shards(records)
+        left = math.prod(job.shape) - sum(
+            math.prod(
+                regions.clip(plan.shard, [n - at for n, at in zip(job.shape, corner, strict=True)])
+            )
+            for corner in done
+        )
+        sink = ShardSink(self._targets(level), records, session)
+        if self.factors and not level:
+            sink = dataclasses.replace(sink, coarser=self._targets(1), factors=self.factors[0])
+        stream(job, plan, sink, done, self.runner, left)
+
+    def _describe_group(self, group: Path, image: Output | None, record: Record) -> list[str]:
+        """Write a group's metadata. Returns its members, of which the image is last."""
+        attributes: dict[str, Any] = {}
+        members = sorted(member.name for member in group.iterdir() if member.is_dir())
+        if image:
+            grids = zarr_output.level_grids(self.grid, image, self.factors)
+            attributes = zarr_output.image_attributes(grids, image, self.storage.ome_version)
+            members.sort(key=lambda name: name == image.name)
+        attributes["volseg"] = {**record, "members": members}
+        zarr_output.write_group(group, attributes, self._zarr_format)
+        zarr_output.consolidate(group, self._zarr_format)
+        return members
+
+    def _write_files(self, record: Record, drafts: Path) -> dict[str, Path]:
+        """Write each output as a single file. Returns them by name, the main one last."""
+        for target, path in zip(self._targets(0), self.files.values(), strict=True):
+            module, output = _format_of(path), target.output
+            order = module.layout(self.grid, output)
+            names = [] if output.kind == "vector" else list(output.channels or ())
+            own = {
+                **record,
+                "output": output.name,
+                "grid": {**record["grid"], "channel_names": names},
+            }
+            total = math.prod(self.grid.shape) * output.layers
+            with meter(f"Write {path.name}", total, self.runner.progress) as advance:
+                module.write(
+                    drafts / path.name, self.grid, output, _bands(target, order, advance), own
+                )
+        kept = self.destination.workspace.files
+        return {path.name: kept / path.name for path in reversed(self.files.values())}
+
+
+def _format_of(path: Path) -> Any:
+    return format_module(str(split_suffix(path.name)[2]))
+
+
+def source_of(target: Target, as_fractions: bool = False) -> InFile:
+    stored = Stored(ZarrArray(zarr.open_array(target.path, mode="r")), target.dims, "Zarr")
+    if as_fractions and target.output.kind == "fraction" and target.output.dtype == np.uint8:
+        stored.scale = (1 / 255, 0)
+    return InFile(stored, target.dims, str(target.path))
+
+
+def _bands(target: Target, order: str, advance: Callable[[int], None]) -> Iterator[np.ndarray]:
+    """An array's voxels in C order over the five axes `order`, a few planes or rows at a time."""
+    source = source_of(target)
+    shape = pick(order, source.shape, source.channels)
+    voxels = shards.SLAB_BYTES / source.dtype.itemsize
+    step = list(regions.fill((1,) * 5, shape, voxels))
+    for axis, chunk in enumerate(pick(order, source.chunks, 1)):
+        if chunk < step[axis] < shape[axis]:
+            step[axis] -= step[axis] % chunk
+    for band in regions.cells(regions.whole(shape), step):
+        parts = dict(zip(order, band, strict=True))
+        part = source.select(
+            tuple(parts[dim] for dim in "tzyx"), range(source.channels)[parts["c"]]
+        )
+        yield from_engine(part.read(regions.whole(part.shape)), order)
+        advance(regions.size(band))
