@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 SOURCE = """
-from volseg.jit import kernel
+from volseg.core.jit import kernel
 
 @kernel
 def doubled(values):

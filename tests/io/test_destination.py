@@ -199,6 +199,7 @@ def test_python_resumes_an_unmodified_result(tmp_path, long_job, written):
 
 def test_a_torn_shard_without_a_record_is_written_anew(cli, long_job, written, tmp_path):
     command = ("segment", long_job.path, "-o", "out.zarr", "--classes", 3, "--workers", 1)
+    command += ("--label-padding",)  # The first shard is padding, and one of zeros has no file.
     written.limit = 1
     cli(*command, status=130)
     work = tmp_path / "out.zarr/.unfinished"
@@ -208,7 +209,7 @@ def test_a_torn_shard_without_a_record_is_written_anew(cli, long_job, written, t
     shard.write_bytes(shard.read_bytes()[:-9])
     written.limit = None
     cli(*command)
-    np.testing.assert_array_equal(labels_at("out.zarr"), long_job.labels)
+    np.testing.assert_array_equal(labels_at("out.zarr"), np.maximum(long_job.labels, 1))
 
 
 def test_consolidated_metadata_follows_an_overwrite(cli, scan):

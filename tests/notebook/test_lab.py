@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 from support import labels_at, write_zarr
 
 import volseg
-from volseg.report.colours import class_colour
+from volseg.core.colours import class_colour
 
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
 CELL = """import volseg, distributed

@@ -19,6 +19,7 @@ from volseg.apps.scribbles.files import MAX_CLASSES, read_scribbles, write_strok
 from volseg.apps.scribbles.model import ScribbleModel
 from volseg.apps.scribbles.recipe import Settings
 from volseg.apps.scribbles.strokes import MAX_LABEL, Strokes
+from volseg.core.colours import class_colour
 from volseg.core.regions import Region
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
@@ -29,7 +30,6 @@ from volseg.io.selection import Selection, Spacing
 from volseg.lazy_results import folder_or_none
 from volseg.notebook import views
 from volseg.notebook.easel import Easel
-from volseg.report.colours import class_colour
 
 HERE = Path(__file__).parent
 

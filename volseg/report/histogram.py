@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from volseg.report.colours import class_colour
+from volseg.core.colours import class_colour
 from volseg.report.page import Markup, drawing, element
 from volseg.stats.mixture import Mixture
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from volseg.report.colours import class_colour
+from volseg.core.colours import class_colour
 
 GAP, TITLE = 8, 30
 

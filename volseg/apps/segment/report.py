@@ -11,11 +11,11 @@ from volseg.apps.segment.fit import sampling
 from volseg.apps.segment.methods import reach_of
 from volseg.apps.segment.recipe import Segmentation
 from volseg.core import regions
+from volseg.core.colours import class_colour
 from volseg.core.grid import Grid
 from volseg.core.units import format_shape
 from volseg.engine.runner import Runner
 from volseg.report import page, picture, views
-from volseg.report.colours import class_colour
 from volseg.report.histogram import histogram
 from volseg.report.views import View
 

@@ -13,6 +13,7 @@ from volseg.apps.stereo.matching import Matching
 from volseg.apps.stereo.paper import BINS, MIN_SUPPORT, Layered, Tally
 from volseg.apps.stereo.views import Exposure
 from volseg.core import regions
+from volseg.core.colours import ramp
 from volseg.core.grid import Grid
 from volseg.core.regions import Region, Shape
 from volseg.engine import sample
@@ -21,7 +22,6 @@ from volseg.engine.runner import Runner, Task
 from volseg.engine.source import Source
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.report.colours import ramp
 from volseg.stats.histogram import MAX_CHANNELS
 
 OUTPUTS = (

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import zarr
 
+from volseg.core.colours import class_colour
 from volseg.core.grid import AXES, Grid, pick
 from volseg.core.regions import Shape
 from volseg.engine.job import Output
 from volseg.io.output.durable import sync_contents
 from volseg.io.output.shards import Layout, Target, create_array
-from volseg.report.colours import class_colour
 
 LARGE_VOXELS, LARGE_AXIS = 512**3, 4096  # an image past either gets a pyramid by default
 TOP_VOXELS, TOP_AXIS = 256**3, 2048  # what a viewer shows at once
