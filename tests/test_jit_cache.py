@@ -11,11 +11,19 @@ import numpy as np
 import pytest
 
 SOURCE = """
+from twice import twice
 from volseg.core.jit import kernel
 
 @kernel
 def doubled(values):
-    return 2 * values[0]
+    return twice(values[0])
+"""
+HELPER = """
+from volseg.core.jit import helper
+
+@helper
+def twice(value):
+    return 2 * value
 """
 VALUES = np.array([-5], np.int16)
 
@@ -24,13 +32,15 @@ VALUES = np.array([-5], np.int16)
 def load(tmp_path, monkeypatch):
     """Gives the kernel as a new process would find it."""
     (tmp_path / "doubling.py").write_text(SOURCE)
+    (tmp_path / "twice.py").write_text(HELPER)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
 
     def fresh():
-        spec = importlib.util.spec_from_file_location("doubling", tmp_path / "doubling.py")
-        module = importlib.util.module_from_spec(spec)
-        monkeypatch.setitem(sys.modules, "doubling", module)
-        spec.loader.exec_module(module)
+        for name in "twice", "doubling":
+            spec = importlib.util.spec_from_file_location(name, tmp_path / f"{name}.py")
+            module = importlib.util.module_from_spec(spec)
+            monkeypatch.setitem(sys.modules, name, module)
+            spec.loader.exec_module(module)
         return module.doubled
 
     return fresh
@@ -61,12 +71,12 @@ def test_runs_that_cannot_see_each_other_write_different_files(load, tmp_path):
     assert doubled.stats.cache_hits.total() == 2
 
 
-def test_a_torn_or_outdated_entry_is_compiled_again(load, tmp_path, monkeypatch):
+def test_a_torn_or_outdated_entry_is_compiled_again(load, tmp_path):
     load()(VALUES)
     (entry,) = (tmp_path / "cache").rglob("*.nbc")
     for change in (
         lambda: entry.write_bytes(entry.read_bytes()[:-100]),
-        lambda: monkeypatch.setattr("volseg.core.jit._REVISION", "other"),
+        lambda: (tmp_path / "twice.py").write_text(HELPER + "\n"),
         lambda: (tmp_path / "doubling.py").write_text(SOURCE + "\n"),
     ):
         change()

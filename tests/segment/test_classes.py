@@ -13,9 +13,9 @@ from scenes import CUBE, SQUARE, cells, dice, imaged, labels_of, phases, wrong
 from scipy import ndimage
 
 import volseg
+from volseg.apps.segment.brightness import RADIUS, local_maximum
 from volseg.apps.segment.fit.censoring import imputed
 from volseg.apps.segment.fit.dips import Dips
-from volseg.filters.brightness import RADIUS, local_maximum
 from volseg.stats.padding import dilated, eroded
 
 TRUTH = phases([0.3, 0.4, 0.3])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+LANES = 32  # float32 numbers in a vector of `volseg.core.simd`
 SLACK = 64  # lets a kernel load and store whole lanes past the last voxel
 
 
@@ -42,6 +43,11 @@ class Frame:
 def steps_within(radius: Sequence[int]) -> np.ndarray:
     """Every step (n, 3) to a voxel of a box, in C order."""
     return np.indices([2 * edge + 1 for edge in radius]).reshape(3, -1).T - np.array(radius)
+
+
+def whole_lanes(length: int) -> int:
+    """A length rounded up to a whole number of vectors."""
+    return -(-length // LANES) * LANES
 
 
 def aligned(shape: Sequence[int], fill: float | None = 0.0) -> np.ndarray:

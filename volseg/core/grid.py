@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from volseg.core.regions import Region, Shape
 
 DIMS = "tczyx"
 AXES = "tzyx"  # the order of `Grid.shape`, `Grid.step` and `Grid.origin`
+MIN_WEIGHT = 0.02  # along a coarser axis than this allows, neighbours are ignored
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -125,6 +127,18 @@ class Grid:
     def from_dict(cls, fields: dict[str, Any]) -> Grid:
         values: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(**values | {"world": fields["world"] and World.from_dict(fields["world"])})
+
+
+def axis_weights(shape: Sequence[int], step: Sequence[float], slices: bool) -> tuple[float, ...]:
+    """How strongly to filter along z, y and x, for the same physical width along each."""
+    sizes = [
+        abs(size) if length > 1 else math.inf for length, size in zip(shape, step, strict=True)
+    ]
+    if slices:
+        sizes[0] = math.inf
+    shares = [(min(sizes) / size) ** 2 if size < math.inf else 0.0 for size in sizes]
+    # Rounded, so that a spacing which has been through another format gives the same labels.
+    return tuple(round(share, 4) if share >= MIN_WEIGHT else 0.0 for share in shares)
 
 
 def pick(dims: str, per_axis: Any, channel: Any) -> tuple[Any, ...]:

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import LANES, falloff, kernel, load, splat, store
+from volseg.core.frame import LANES
+from volseg.core.jit import kernel
+from volseg.core.simd import falloff, load, splat, store
 
 BATCH = 128  # weights that are found before they are used, and stay in the nearest cache
 

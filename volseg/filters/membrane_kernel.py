@@ -6,7 +6,9 @@ link weights, which is -1 for a voxel that keeps its value.
 
 from typing import Any
 
-from volseg.core.jit import LANES, helper, if_greater, kernel, load, store
+from volseg.core.frame import LANES
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import if_greater, load, store
 
 INPUT, TOTALS = 2, 3
 

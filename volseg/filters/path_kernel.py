@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import LANES, falloff, if_greater, kernel, load, maximum, splat, store
+from volseg.core.frame import LANES
+from volseg.core.jit import kernel
+from volseg.core.simd import falloff, if_greater, load, maximum, splat, store
 
 NEGLIGIBLE = 1e-9  # a weight that would otherwise shrink into slow, denormal numbers
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from volseg.core.jit import LANES, kernel, load, splat, store
+from volseg.core.frame import LANES
+from volseg.core.jit import kernel
+from volseg.core.simd import load, splat, store
 
 
 @kernel

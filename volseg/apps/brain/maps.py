@@ -9,7 +9,7 @@ from volseg.apps.segment.model import Model
 from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.engine.job import BlockFunction
-from volseg.filters.sweeps import blur
+from volseg.filters.blur import blur
 from volseg.stats.softmax import total
 
 TISSUES = "csf", "grey", "white"

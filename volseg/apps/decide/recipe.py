@@ -9,6 +9,7 @@ import numpy as np
 
 from volseg.apps.decide.class_axis import sums_are_constant, with_class_axis
 from volseg.apps.segment.fit.sampling import empty_mask
+from volseg.apps.segment.mean_field import RING_BYTES, ring_bytes
 from volseg.apps.segment.methods import Method
 from volseg.apps.segment.model import MAX_CLASSES, Model
 from volseg.apps.segment.recipe import LAYER_COPIES, OUTPUTS, label_outputs, voxel_of
@@ -30,7 +31,6 @@ from volseg.engine.sample import any_inside, fingerprint, probe
 from volseg.errors import InputError
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.spec import as_filter
-from volseg.filters.sweeps import RING_BYTES, ring_bytes
 from volseg.io.inputs import CYLINDER, Inputs, digest
 from volseg.io.masks import as_mask
 from volseg.io.selection import Selection

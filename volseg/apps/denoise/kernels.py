@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import LANES, falloff, helper, kernel, load, maximum, splat, store, unless_nan
+from volseg.core.frame import LANES
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import falloff, load, maximum, splat, store, unless_nan
 
 STRETCH = 7 * LANES  # windows whose spectra are held at once, in the nearest caches
 TINY = 1e-12  # keeps a gain from being 0 / 0

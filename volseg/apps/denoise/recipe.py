@@ -12,13 +12,12 @@ from volseg.apps.denoise.levels import LEVELS, Levels
 from volseg.apps.denoise.noise import Noise, Stated
 from volseg.apps.denoise.patches import Patches
 from volseg.core import regions
-from volseg.core.grid import Grid
+from volseg.core.grid import Grid, axis_weights
 from volseg.core.regions import Region, Shape
 from volseg.engine import sample
 from volseg.engine.job import Job, Output
 from volseg.engine.runner import Runner
 from volseg.errors import InputError, warn
-from volseg.filters.sweeps import axis_reach
 from volseg.io.inputs import Inputs
 from volseg.io.volume import Volume
 
@@ -78,7 +77,7 @@ class Denoising:
 
     @property
     def _reach(self) -> tuple[float, ...]:
-        return axis_reach(self.grid.shape[1:], self.grid.step[1:], self.slices)
+        return axis_weights(self.grid.shape[1:], self.grid.step[1:], self.slices)
 
     @property
     def _patches(self) -> Patches:

@@ -12,7 +12,9 @@ import numpy as np
 from volseg.apps.fibres.neighbours import faces, squared_lengths
 from volseg.apps.fibres.nnls import padded, product
 from volseg.apps.fibres.sphere import closeness
-from volseg.core.jit import LANES, kernel, load, splat, store
+from volseg.core.frame import LANES
+from volseg.core.jit import kernel
+from volseg.core.simd import load, splat, store
 
 SHARPNESS = 100.0  # κ
 STIFFNESS = 1.0  # λ, along the finest axis

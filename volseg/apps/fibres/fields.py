@@ -11,7 +11,7 @@ from volseg.apps.fibres.neighbours import ball
 from volseg.apps.fibres.nnls import product
 from volseg.apps.fibres.noise import Noise
 from volseg.apps.fibres.pooling import Window
-from volseg.core.jit import LANES
+from volseg.core.frame import LANES
 from volseg.core.regions import Region
 
 PIECE = 4096  # voxels whose rows stay in the cache from one step to the next

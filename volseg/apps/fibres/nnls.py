@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import LANES, helper, if_greater, kernel, load, maximum, splat, store
+from volseg.core.frame import LANES
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import if_greater, load, maximum, splat, store
 
 MAX_ACTIVE = 48
 ROUNDING = 1e-6  # of the float32 gradient, relative to the largest inner product

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import LANES, falloff, if_greater, kernel, load, splat, store
+from volseg.core.frame import LANES
+from volseg.core.jit import kernel
+from volseg.core.simd import falloff, if_greater, load, splat, store
 
 FARTHEST = 6.0  # a weight below exp(-FARTHEST) is dropped
 

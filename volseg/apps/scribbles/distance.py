@@ -8,6 +8,7 @@ import numpy as np
 from volseg.apps.scribbles.appearance import Tally, shares
 from volseg.apps.scribbles.overview import Overview
 from volseg.core import regions
+from volseg.core.frame import LANES
 from volseg.core.regions import Region, Shape
 from volseg.engine.source import Source
 from volseg.stats.softmax import normalised
@@ -23,7 +24,6 @@ SURENESS, RELEARNT = 5, 2 / 3  # the power of a cell's vote, and the weight of a
 def nearness(overview: Overview, likeness: np.ndarray, seeds: Sequence[np.ndarray]) -> np.ndarray:
     """``-log(distance + NEAR)`` (maps, cells), from each map's class shares and seed cells."""
     from volseg.apps.scribbles.distance_kernel import relax
-    from volseg.core.jit import LANES
 
     offsets, lengths, jumps = overview.links
     found, costs = np.empty_like(likeness), np.array(COSTS, np.float32)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import absolute, kernel, load, minimum, store
+from volseg.core.jit import kernel
+from volseg.core.simd import absolute, load, minimum, store
 
 
 @kernel

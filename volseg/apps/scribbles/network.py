@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.core.frame import LANES
 from volseg.stats.array_value import ArrayValue
 
 BATCH, RATE, DECAY = 96, 0.02, 0.05
@@ -43,7 +44,6 @@ class Network(ArrayValue):
         and are easily learnt by heart. Hence noise, the more the coarser and the fewer they are.
         """
         from volseg.apps.scribbles.network_kernel import train
-        from volseg.core.jit import LANES
 
         random, width, sizes = np.random.default_rng(seed), len(levels), np.bincount(classes)
         count = len(sizes)

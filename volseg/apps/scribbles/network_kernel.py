@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import helper, if_greater, kernel, load, maximum, root, splat, store, summed
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import if_greater, load, maximum, root, splat, store, summed
 
 
 @helper

@@ -8,6 +8,7 @@ import numpy as np
 
 from volseg.apps.scribbles.mixing import Mixing
 from volseg.core import regions
+from volseg.core.frame import LANES, whole_lanes
 from volseg.core.regions import Region
 from volseg.filters.base import Halo, Voxel
 
@@ -92,11 +93,10 @@ class ScaleSpace:
         self, image: np.ndarray, inside: np.ndarray, mixing: Mixing, scales: Scales, wanted: Region
     ) -> None:
         from volseg.apps.scribbles.texture_kernel import MARGIN, blur, roughness
-        from volseg.core.jit import LANES
 
         self.scales, self.wanted, (*planes, width) = scales, wanted, inside.shape
         self.count = len(scales.feature_levels(mixing))
-        padded = -(-width // LANES) * LANES + 2 * MARGIN + LANES
+        padded = whole_lanes(width) + 2 * MARGIN + LANES
         # Deeper levels are needed on fewer planes, and pages that are never touched cost nothing.
         shape = len(scales.steps) + 1, len(mixing.matrix) + 1, *planes, padded
         self.levels = levels = np.empty(shape, np.float32)
@@ -123,10 +123,9 @@ class ScaleSpace:
     def scores(self, first: np.ndarray, second: np.ndarray, region: Region) -> np.ndarray:
         """A network's scores (K, z, y, x) in a region of the wanted voxels."""
         from volseg.apps.scribbles.texture_kernel import respond
-        from volseg.core.jit import LANES
 
         depth, height, width = regions.extent(region)
-        scores = np.empty((second.shape[1], depth, height, -(-width // LANES) * LANES), np.float32)
+        scores = np.empty((second.shape[1], depth, height, whole_lanes(width)), np.float32)
         corner = np.array(regions.corner(region))
         matrices = (np.array(matrix, np.float32) for matrix in (first, second))
         respond(self.levels, self.scales.steps, self.scales.gains, corner, *matrices, scores)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import LANES, helper, kernel, load, maximum, root, splat, store, unless_nan
+from volseg.core.frame import LANES
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import load, maximum, root, splat, store, unless_nan
 
 MARGIN = 16  # the longest step to a neighbour
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from volseg.apps.segment.mean_field import MAX_COUNT, Posterior, Sweeps
 from volseg.core import regions
+from volseg.core.grid import axis_weights
 from volseg.errors import InputError
 from volseg.filters.adaptive import Bilateral
 from volseg.filters.base import MAX_HALO, Filter, Halo, Named, Surroundings, Voxel
 from volseg.filters.spec import as_filter
-from volseg.filters.sweeps import MAX_COUNT, Posterior, Sweeps, axis_reach
 from volseg.stats.mixture import Mixture
 from volseg.stats.softmax import in_pieces, normalised, softmax, total, winners
 
@@ -141,7 +142,7 @@ class Method:
 
 
 def reach_of(voxel: Voxel) -> tuple[float, ...]:
-    return axis_reach([1 + linked for linked in voxel.linked], voxel.spacing, False)
+    return axis_weights([1 + linked for linked in voxel.linked], voxel.spacing, False)
 
 
 def floored(logs: np.ndarray) -> np.ndarray:

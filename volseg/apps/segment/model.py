@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from volseg.apps.segment.brightness import OwnBrightness
+from volseg.apps.segment.mean_field import NO_TAPS, Sweeps
 from volseg.apps.segment.methods import Method
 from volseg.apps.stored_model import StoredModel
 from volseg.errors import InputError
-from volseg.filters.brightness import OwnBrightness
-from volseg.filters.sweeps import NO_TAPS, Sweeps, Taps
+from volseg.filters.blur import Taps
 from volseg.stats.bias_field import Field
 from volseg.stats.histogram import Histogram
 from volseg.stats.mixture import Mixture

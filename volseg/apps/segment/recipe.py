@@ -11,6 +11,7 @@ from volseg.apps.segment.fit.held import FIRST_COUNT
 from volseg.apps.segment.fit.reuse import suited
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
 from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.mean_field import RING_BYTES, Posterior, Sweeps, ring_bytes
 from volseg.apps.segment.methods import reach_of
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.stages import Evened, Layered, Padded
@@ -19,7 +20,6 @@ from volseg.engine.job import BlockFunction, Job, Output, check_names
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
 from volseg.filters.base import Voxel
-from volseg.filters.sweeps import RING_BYTES, Posterior, Sweeps, ring_bytes
 from volseg.io.inputs import Inputs, digest
 from volseg.io.selection import Selection
 from volseg.io.volume import typed_axes

@@ -11,13 +11,13 @@ from typing import Protocol
 
 import numpy as np
 
+from volseg.apps.segment.brightness import OwnBrightness
 from volseg.apps.segment.methods import TINY, Method, floored
 from volseg.apps.segment.model import Model
 from volseg.core.regions import Region
 from volseg.engine.job import BlockFunction
 from volseg.engine.sample import valid_voxels
 from volseg.filters.base import Filter, Halo, Surroundings, Voxel
-from volseg.filters.brightness import OwnBrightness
 from volseg.stats.softmax import in_pieces, total
 
 Blocks = Iterator[np.ndarray]

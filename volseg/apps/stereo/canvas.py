@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.core.frame import aligned
+from volseg.core.frame import LANES, aligned
 
 
 class Canvas:
     """Pictures laid out flat, with NaN around them as far as any kernel looks."""
 
     def __init__(self, shape: Sequence[int], above: int, beside: int) -> None:
-        from volseg.core.jit import LANES
 
         self.shape = height, width = tuple(shape)
         self.stride = -(-(width + beside + 2 * LANES) // LANES) * LANES

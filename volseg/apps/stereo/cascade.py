@@ -14,7 +14,7 @@ import numpy as np
 
 from volseg.apps.stereo.canvas import Guide
 from volseg.core import regions
-from volseg.core.frame import aligned
+from volseg.core.frame import LANES, aligned
 from volseg.core.regions import Region, Shape
 
 TILE_COLUMNS = 1024
@@ -57,7 +57,6 @@ class Cascade:
         return 4 * rows * count * self._ring_width(min(width, TILE_COLUMNS))
 
     def _ring_width(self, columns: int) -> int:
-        from volseg.core.jit import LANES
 
         # An odd number of cache lines keeps the layers from sharing the cache's sets.
         return (math.ceil((columns + 2 * self.reach[1]) / LANES) + 4) * LANES + 16

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from volseg.core.jit import (
-    LANES,
+from volseg.core.frame import LANES
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import (
     absolute,
     differing_bits,
     falloff,
-    helper,
     if_greater,
-    kernel,
     load,
     maximum,
     minimum,

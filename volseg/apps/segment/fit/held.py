@@ -9,9 +9,10 @@ import numpy as np
 from volseg.apps.segment.fit.imaging import Imaging
 from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.mean_field import Sweeps
 from volseg.apps.segment.methods import COUPLING
 from volseg.errors import InputError
-from volseg.filters.sweeps import Sweeps, Taps
+from volseg.filters.blur import Taps
 from volseg.stats.mixture import Mixture
 
 FIRST_COUNT = 3  # of sweeps

@@ -13,7 +13,7 @@ import numpy as np
 
 from volseg.apps.segment.fit.censoring import imputed
 from volseg.apps.segment.fit.mosaic import Mosaic
-from volseg.filters.sweeps import Taps, blur
+from volseg.filters.blur import Taps, blur
 from volseg.stats.em import VARIANCE_FLOOR
 from volseg.stats.mixture import Mixture
 from volseg.stats.regression import Regression

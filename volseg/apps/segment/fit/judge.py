@@ -9,7 +9,7 @@ from volseg.apps.segment.fit.held import Held
 from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.rounds import CLEAR_GAP, Tuned
 from volseg.apps.segment.fit.start import Start
-from volseg.filters.sweeps import Sweeps
+from volseg.apps.segment.mean_field import Sweeps
 from volseg.stats.padding import dilated
 
 PLAINLY = 0.6  # of the step from one class to the next: a level voxel this far along is the next's

@@ -11,7 +11,7 @@ import numpy as np
 from volseg.apps.segment.fit import clusters
 from volseg.apps.segment.fit.imaging import spread_out
 from volseg.apps.segment.fit.mosaic import Mosaic
-from volseg.filters.sweeps import blur
+from volseg.filters.blur import blur
 
 BLURS = 0.25, 0.5, 1.0, 2.0, 4.0, 8.0  # variances, in squared voxels
 GENTLE = 0.3  # a level voxel's squared slope, as a share of the mean one around it

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.segment.fit.censoring import clip_levels
+from volseg.apps.segment.mean_field import Posterior, Sweeps
 from volseg.core import regions
 from volseg.engine.sample import Tile
-from volseg.filters.sweeps import Posterior, Sweeps, Taps
+from volseg.filters.blur import Taps
 from volseg.stats.bias_field import Places
 from volseg.stats.mixture import Mixture
 

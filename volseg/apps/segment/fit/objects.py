@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.apps.segment.brightness import OwnBrightness, local_maximum
 from volseg.apps.segment.fit.imaging import spread_out
 from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.start import CLEAR_GAP, Start
-from volseg.filters.brightness import OwnBrightness, local_maximum
 
 VARIED = 0.15  # the spread of the objects' brightness beyond the noise, as a share of it
 NOISIER = 2  # photon noise alone makes objects this much wider than their background

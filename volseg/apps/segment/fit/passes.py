@@ -17,7 +17,7 @@ from volseg.engine import sample
 from volseg.engine.runner import Task
 from volseg.engine.sample import Tile
 from volseg.engine.source import Source
-from volseg.filters.sweeps import Taps
+from volseg.filters.blur import Taps
 from volseg.stats import em
 from volseg.stats.mixture import Mixture, Moments
 from volseg.stats.padding import Padding, covered

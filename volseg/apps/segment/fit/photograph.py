@@ -11,8 +11,8 @@ from volseg.apps.segment.fit.ladder import ladder
 from volseg.apps.segment.fit.scene import Scene
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.mean_field import Sweeps
 from volseg.apps.segment.model import Model
-from volseg.filters.sweeps import Sweeps
 from volseg.stats import em
 from volseg.stats.mixture import Mixture, Moments
 

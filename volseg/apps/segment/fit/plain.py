@@ -7,10 +7,10 @@ from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.scene import Scene
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.mean_field import Sweeps
 from volseg.apps.segment.model import Model
 from volseg.core import regions
 from volseg.engine.sample import Tile
-from volseg.filters.sweeps import Sweeps
 from volseg.stats.em import VARIANCE_FLOOR
 from volseg.stats.mixture import Mixture
 from volseg.stats.padding import dilated

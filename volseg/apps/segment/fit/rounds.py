@@ -18,7 +18,7 @@ from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.screening import without_dust
 from volseg.apps.segment.fit.start import Start
 from volseg.apps.segment.fit.tuning import Trial, first_guess, tune
-from volseg.filters.sweeps import Sweeps
+from volseg.apps.segment.mean_field import Sweeps
 from volseg.stats.em import VARIANCE_FLOOR
 from volseg.stats.mixture import Mixture
 from volseg.stats.softmax import winners

@@ -10,7 +10,7 @@ from volseg.engine.runner import Runner
 from volseg.engine.sample import Tile
 from volseg.engine.source import Source
 from volseg.errors import InputError
-from volseg.filters.sweeps import Taps
+from volseg.filters.blur import Taps
 from volseg.io.inputs import Inputs
 
 MANY_VALUES = 24

@@ -16,7 +16,7 @@ from volseg.core.regions import Region
 from volseg.engine.runner import Runner
 from volseg.engine.sample import Tile, fingerprint, is_sampled_whole
 from volseg.engine.source import Source
-from volseg.filters.sweeps import Taps
+from volseg.filters.blur import Taps
 from volseg.io.inputs import Inputs
 from volseg.stats.bias_field import Field
 from volseg.stats.mixture import Mixture

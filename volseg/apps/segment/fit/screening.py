@@ -8,7 +8,7 @@ import numpy as np
 from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.start import Start
 from volseg.engine.sample import Tile
-from volseg.filters.sweeps import blur
+from volseg.filters.blur import blur
 from volseg.stats.padding import PATCH_RADIUS, Padding, dilated, eroded
 
 PLATEAU_SHARE, MAX_PLATEAUS = 0.001, 4

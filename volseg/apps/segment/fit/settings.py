@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from volseg.apps.segment.mean_field import MAX_COUNT
 from volseg.apps.segment.methods import Method, checked_count, checked_number
 from volseg.apps.segment.model import MAX_CLASSES, Model
 from volseg.errors import InputError
 from volseg.filters.base import Filter
-from volseg.filters.sweeps import MAX_COUNT
 
 Numbers = float | tuple[float, ...]
 _CHOICES: dict[str, tuple[Any, ...]] = {

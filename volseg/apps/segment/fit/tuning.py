@@ -15,7 +15,8 @@ import numpy as np
 
 from volseg.apps.segment.fit.imaging import Imaging
 from volseg.apps.segment.fit.mosaic import Mosaic
-from volseg.filters.sweeps import Sweeps, blur
+from volseg.apps.segment.mean_field import Sweeps
+from volseg.filters.blur import blur
 from volseg.stats.mixture import Mixture
 from volseg.stats.padding import dilated
 

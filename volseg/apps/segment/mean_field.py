@@ -20,13 +20,11 @@ from typing import Any
 import numpy as np
 
 from volseg.core import regions
-from volseg.core.frame import aligned
+from volseg.core.frame import LANES, aligned, whole_lanes
 from volseg.core.regions import Region
+from volseg.filters.blur import Taps
 from volseg.stats.mixture import Mixture
 
-Taps = tuple[float, ...]  # the side tap of a 3-tap filter, along z, y and x
-
-MIN_REACH = 0.02  # along a coarser axis than this allows, neighbours are ignored
 OUTLIER_WIDTHS = 4  # a value further than this from every class counts as this far
 RING_BYTES = 2**22  # keeps the rolling planes in the processor's cache
 SLAB_PLANES = 4
@@ -83,42 +81,8 @@ class Sweeps:
         return tuple((self.count + 2) * bool(used) for used in abs(self.taps()).sum(0))
 
 
-def axis_reach(shape: Sequence[int], step: Sequence[float], slices: bool) -> Taps:
-    """How strongly to filter along z, y and x, for the same physical width along each."""
-    sizes = [
-        abs(size) if length > 1 else math.inf for length, size in zip(shape, step, strict=True)
-    ]
-    if slices:
-        sizes[0] = math.inf
-    shares = [(min(sizes) / size) ** 2 if size < math.inf else 0.0 for size in sizes]
-    # Rounded, so that a spacing which has been through another format gives the same labels.
-    return tuple(round(share, 4) if share >= MIN_REACH else 0.0 for share in shares)
-
-
-def _lanes(width: int) -> int:
-    from volseg.core.jit import LANES
-
-    return -(-width // LANES) * LANES
-
-
 def _blank(*shape: int) -> np.ndarray:
     return aligned(shape, np.nan)
-
-
-def blur(layers: np.ndarray, *taps: Any) -> np.ndarray:
-    """Apply 3-tap filters in turn to layers (n, z, y, x). NaN stays, and is no one's neighbour."""
-    from volseg.core.jit import LANES
-    from volseg.filters import sweep_kernel
-
-    count, depth, height, width = layers.shape
-    padded = _lanes(width)
-    source, target = (aligned((depth, count, height, padded), None) for _ in range(2))
-    source[..., :width], source[..., width:] = layers.swapaxes(0, 1), np.nan
-    rows, row = _blank(3, count, padded), _blank(count, padded + 2 * LANES)
-    for each in taps:
-        sweep_kernel.blur(source, np.asarray(each, np.float32), rows, row, target)
-        source, target = target, source
-    return source[..., :width].swapaxes(0, 1)
 
 
 @dataclass(frozen=True)
@@ -161,10 +125,9 @@ class Posterior:
 
     def _workspace(self, channels: int, depth: int, height: int, width: int) -> tuple[Any, Any]:
         """The kernel's rings, and a slab of input planes."""
-        from volseg.core.jit import LANES
-        from volseg.filters.sweep_kernel import Rings
+        from volseg.apps.segment.mean_field_kernel import Rings
 
-        count, sweeps, padded = len(self.classes.means), self.sweeps.count, _lanes(width)
+        count, sweeps, padded = len(self.classes.means), self.sweeps.count, whole_lanes(width)
         layers = max(count - 1, channels)
         rings = Rings(
             values=_blank(3, channels, height, padded),
@@ -187,7 +150,7 @@ class Posterior:
         labels: np.ndarray,
         probability: np.ndarray,
     ) -> None:
-        from volseg.filters.sweep_kernel import advance
+        from volseg.apps.segment.mean_field_kernel import advance
 
         image, *mask = blocks
         channels, depth, height, width = image.shape
@@ -228,7 +191,7 @@ class Posterior:
     @functools.cached_property
     def _terms(self) -> Any:
         """Move class 0's mean to the origin and whiten, which keeps float32 accurate."""
-        from volseg.filters.sweep_kernel import Terms
+        from volseg.apps.segment.mean_field_kernel import Terms
 
         sweeps, means, count = self.sweeps, self.classes.means, len(self.classes.means)
         origin = means[0].astype(np.float32)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.filters.sweeps import Taps, blur
+from volseg.filters.blur import Taps, blur
 from volseg.stats.softmax import total
 
 RADIUS = 3  # how far from an edge its object's brightness is looked for, in voxels

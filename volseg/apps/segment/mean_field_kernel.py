@@ -14,18 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volseg.core.jit import (
-    LANES,
-    helper,
-    if_greater,
-    kernel,
-    load,
-    maximum,
-    minimum,
-    splat,
-    store,
-    unless_nan,
-)
+from volseg.core.frame import LANES
+from volseg.core.jit import helper, kernel
+from volseg.core.simd import if_greater, load, maximum, minimum, splat, store, unless_nan
+from volseg.filters.blur_kernel import blur_x, blur_zy, ring_slots
 
 # Rows of `Terms.taps`.
 BLUR, START, WINDOW = 0, 1, 2
@@ -58,45 +50,6 @@ class Rings(NamedTuple):
     row: np.ndarray  # (layers, X + 2 * LANES) filtered along z and y, between NaN margins
     scratch: np.ndarray  # ((K + C) * LANES,) each class's energy, then each channel's signal
     final: np.ndarray  # (K + 1, X) a row of the last posterior, then its labels
-
-
-@helper
-def _blend(before: Any, here: Any, after: Any, tap: Any) -> Any:
-    sides = unless_nan(before, here) + unless_nan(after, here)
-    return here * (np.float32(1) - (tap + tap)) + sides * tap
-
-
-@helper
-def _smooth_row(
-    ring: Any, planes: Any, layers: int, y: int, first: int, taps: Any, rows: Any, row: Any
-) -> None:
-    """Filter row y along z and y. Rows must come in order, from ``first - 2``."""
-    height, width = ring.shape[2:]
-    before, here, after = planes
-    ahead = min(max(y + 1, 0), height - 1)
-    above, middle, below = (y + 2) % 3, (y + 3) % 3, (y + 4) % 3
-    for layer in range(layers):
-        for x in range(0, width, LANES):
-            value = _blend(
-                load(ring, (before, layer, ahead, x)),
-                load(ring, (here, layer, ahead, x)),
-                load(ring, (after, layer, ahead, x)),
-                taps[0],
-            )
-            store(rows, (below, layer, x), value)
-            if y >= first:
-                value = _blend(
-                    load(rows, (above, layer, x)), load(rows, (middle, layer, x)), value, taps[1]
-                )
-                store(row, (layer, x + LANES), value)
-
-
-@helper
-def _smoothed(row: Any, layer: int, x: int, tap: Any) -> Any:
-    at = x + LANES
-    return _blend(
-        load(row, (layer, at - 1)), load(row, (layer, at)), load(row, (layer, at + 1)), tap
-    )
 
 
 @helper
@@ -145,14 +98,6 @@ def _whiten_plane(
                 store(ring, (slot, c, y, x), value)
 
 
-@helper
-def _slots(z: int, depth: int, tap: Any, size: int, base: int) -> Any:
-    """Where a ring holds plane z and its neighbours."""
-    reach = 1 if tap != 0 else 0
-    before, after = max(z - reach, 0), min(z + reach, depth - 1)
-    return base + before % size, base + z % size, base + after % size
-
-
 @kernel
 def advance(
     values: Any,
@@ -190,36 +135,36 @@ def advance(
             taps = (terms.taps[which, 0], terms.taps[which, 1])
             tap, coupling = terms.taps[which, 2], terms.coupling[stage - 1]
             if stage == BLUR:
-                ring, layers, planes = rings.values, bands, _slots(z, depth, lag, span, 0)
+                ring, layers, planes = rings.values, bands, ring_slots(z, depth, lag, span, 0)
             elif stage == START:
-                ring, layers, planes = blurred, bands, _slots(z, depth, lag, history, 0)
+                ring, layers, planes = blurred, bands, ring_slots(z, depth, lag, history, 0)
             else:
                 ring, layers = posterior, count - 1
-                planes = _slots(z, depth, lag, span, 3 * (stage - 2))
+                planes = ring_slots(z, depth, lag, span, 3 * (stage - 2))
             seen, target = z % history, 3 * (stage - 1) + z % span
             first = max(keep[1, 0] - slack, 0)
             for y in range(first - 2, min(keep[1, 1] + slack, height)):
-                _smooth_row(ring, planes, layers, y, first, taps, rings.rows, row)
+                blur_zy(ring, planes, layers, y, first, taps, rings.rows, row)
                 if y < first:
                     continue
                 if stage == BLUR:
                     for c in range(bands):
                         for x in range(0, width, LANES):
-                            store(blurred, (seen, c, y, x), _smoothed(row, c, x, tap))
+                            store(blurred, (seen, c, y, x), blur_x(row, c, x, tap))
                     continue
                 for x in range(0, width, LANES):
                     if stage == START:
                         for k in range(count):
                             store(scratch, (k * LANES,), splat(0))
                         for c in range(bands):
-                            store(scratch, ((count + c) * LANES,), _smoothed(row, c, x, tap))
+                            store(scratch, ((count + c) * LANES,), blur_x(row, c, x, tap))
                     else:
                         # The signal is what the neighbours' classes leave unexplained.
                         for c in range(bands):
                             store(scratch, ((count + c) * LANES,), load(blurred, (seen, c, y, x)))
                         rest = splat(1)
                         for k in range(1, count):
-                            near = _smoothed(row, k - 1, x, tap)
+                            near = blur_x(row, k - 1, x, tap)
                             others = near - load(posterior, (planes[1], k - 1, y, x)) * terms.own
                             for c in range(bands):
                                 at = ((count + c) * LANES,)
@@ -242,19 +187,6 @@ def advance(
                         store(rings.final, (count, x), winner)
                 if stage == last:
                     _emit(rings.final, z, y, keep, labels, probability)
-
-
-@kernel
-def blur(source: Any, taps: Any, rows: Any, row: Any, target: Any) -> None:
-    """One 3-tap filter of planes (z, layers, Y, X), with the workspace of `Rings`."""
-    depth, layers, height, width = source.shape
-    for z in range(depth):
-        planes = _slots(z, depth, taps[0], depth, 0)
-        for y in range(-2, height):
-            _smooth_row(source, planes, layers, y, 0, (taps[0], taps[1]), rows, row)
-            for layer in range(layers if y >= 0 else 0):
-                for x in range(0, width, LANES):
-                    store(target, (z, layer, y, x), _smoothed(row, layer, x, taps[2]))
 
 
 @helper

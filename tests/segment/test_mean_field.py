@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import noisy
 
 import volseg
+from volseg.apps.segment import mean_field_kernel
+from volseg.apps.segment.mean_field import OUTLIER_WIDTHS, Posterior, Sweeps
 from volseg.core import regions
-from volseg.filters import sweep_kernel
-from volseg.filters.sweeps import OUTLIER_WIDTHS, Posterior, Sweeps
 from volseg.stats.mixture import Mixture
 
 
@@ -81,12 +81,12 @@ def test_no_dtype_or_layout_compiles_the_kernel_again():
     image = noisy()
     model = volseg.fit(image, 3)
     expected = volseg.segment(image, model).label.values
-    before = len(sweep_kernel.advance.signatures)
+    before = len(mean_field_kernel.advance.signatures)
     wide = np.repeat(image, 2, 2)[..., ::2]
     for other in (np.asfortranarray(image), image.astype(">u2"), image.astype("f8"), wide):
         other.flags.writeable = False
         assert np.mean(volseg.segment(other, model, block=13).label.values != expected) < 1e-4
-    assert len(sweep_kernel.advance.signatures) == before
+    assert len(mean_field_kernel.advance.signatures) == before
 
 
 def test_the_kernel_stays_inside_its_arrays(tmp_path):
