@@ -1,10 +1,11 @@
 """Accuracy on real scans, through the command line, with a picture of each result.
 
-    VOLSEG_DATA=... [ANTS_PYTHON=...] python real.py FOLDER [volumes] [ibsr] [icbm]
+    VOLSEG_DATA=... [ANTS_PYTHON=...] python real.py FOLDER [volumes] [scans] [rare] [ibsr] [icbm]
 
 icbm needs nilearn, which ships the template.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -12,8 +13,11 @@ import nibabel
 import numpy as np
 import peers
 import tifffile
+import tomography
+from awkward import loss
 from measure import VOLSEG, data_folder, heading, row, run
-from phantoms import score
+from scipy import ndimage
+from skimage.filters import threshold_otsu
 
 from volseg.report import picture
 
@@ -28,21 +32,70 @@ def draw(path: Path, image: np.ndarray, labels: np.ndarray, truth: np.ndarray) -
 
 def volumes(folder: Path) -> None:
     heading("mean Dice loss, %", "blur and threshold", "volseg")
-    for name, flat in (("sandstone", True), ("nuclei", False)):
-        source = data_folder() / "volumes" / name
+    for name, *options in (("sandstone",), ("sandstone", "--mask", "cylinder"), ("nuclei",)):
+        source, flat = data_folder() / "volumes" / name, name == "sandstone"
         image, truth = (tifffile.imread(source / f"{part}.tif") for part in ("image", "truth"))
         truth = (truth if flat else 1 + (truth > 0)).astype(np.uint8)
-        classes, output = int(truth.max()), folder / f"{name}.tif"
-        run(*VOLSEG, "segment", source / "image.tif", "-o", output, "--classes", classes, *QUIET)
+        classes = int(truth.max())
+        labels = segmented(source / "image.tif", folder, "--classes", classes, *options)
         blurs = (
             peers.blur_and_threshold(image, classes, (w * (not flat), w, w)) for w in peers.WIDTHS
         )
-        best, labels = (
-            min(score(truth, each)["dice_loss"] for each in blurs),
-            tifffile.imread(output),
+        scored = truth * (labels > 0)
+        row(
+            " ".join([name, *options]),
+            min(loss(scored, each) for each in blurs),
+            loss(scored, labels),
         )
-        row(name, best, score(truth, labels)["dice_loss"])
         draw(folder / f"{name}.png", image, labels, truth)
+
+
+def segmented(image: Path, folder: Path, *options: object) -> np.ndarray:
+    run(*VOLSEG, "segment", image, "-o", folder / "labels.tif", *options, *QUIET)
+    return tifffile.imread(folder / "labels.tif")
+
+
+def scans(folder: Path) -> None:
+    """Real CT. Those without a truth are judged by their pictures."""
+    heading("scan", "shares, %", "mislabelled, %", "blur and threshold")
+    for source in sorted(
+        path for path in (data_folder() / "tomography").iterdir() if path.is_dir()
+    ):
+        image, reference = tifffile.imread(source / "image.tif"), source / "truth.tif"
+        classes = 3 if source.name in ("sand", "concrete_x") else 2
+        mask = {"jellyroll": reference, "concrete_x": "cylinder"}.get(source.name)
+        labels = segmented(
+            source / "image.tif", folder, "--classes", classes, *["--mask", mask] * bool(mask)
+        )
+        counts, errors = np.bincount(labels.ravel())[1:], ["", ""]
+        truth = tifffile.imread(reference) if reference.exists() else labels
+        if reference.exists():
+            inside = truth > 0
+            blurs = (ndimage.gaussian_filter(image * 1.0, w)[inside] for w in (0, *peers.WIDTHS))
+            best = min(np.mean(1 + (b > threshold_otsu(b)) != truth[inside]) for b in blurs)
+            errors = [100 * np.mean(labels != truth, where=inside), 100 * best]
+        row(source.name, ", ".join(f"{100 * n / counts.sum():.3g}" for n in counts), *errors)
+        planes = (part.reshape(-1, *part.shape[-2:]) for part in (image, labels, truth))
+        draw(folder / f"{source.name}.png", *planes)
+
+
+def rare_phases(folder: Path) -> None:
+    """Simulated scans of a part with 0.2% pores, and of a rock with two rare phases."""
+    heading("pores, dense, photons, seed", "found over true: pores", "dense")
+    for seed, (pores, dense, photons) in enumerate(
+        itertools.product([0.002], [0, 0.005], [1000, 2000, 8000]), 100
+    ):
+        core = tomography.make_core(porosity=pores, dense=dense, apertures=(), seed=seed)
+        sinogram = tomography.detect(tomography.project(core), photons, seed=seed)
+        tifffile.imwrite(folder / "core.tif", tomography.reconstruct(sinogram))
+        labels = segmented(
+            folder / "core.tif", folder, "--classes", 2 + bool(dense), "--mask", "cylinder"
+        )
+        ratios = [
+            np.mean(labels[labels > 0] == k) / np.mean(core.truth[core.truth > 0] == k)
+            for k in (1, 3)[: 1 + bool(dense)]
+        ]
+        row(f"{pores:.1%}, {dense:.1%}, {photons}, {seed}", *[*ratios, ""][:2])
 
 
 def brain(folder: Path, values: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, float]:
@@ -112,5 +165,6 @@ def icbm(folder: Path) -> None:
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    for part in sys.argv[2:] or ["volumes", "ibsr", "icbm"]:
-        {"volumes": volumes, "ibsr": ibsr, "icbm": icbm}[part](Path(sys.argv[1]))
+    parts = {"volumes": volumes, "scans": scans, "rare": rare_phases, "ibsr": ibsr, "icbm": icbm}
+    for part in sys.argv[2:] or parts:
+        parts[part](Path(sys.argv[1]))

@@ -22,7 +22,6 @@ MAX_BLUR_VARIANCE = 6.0
 # Smoother residuals are texture, and a simulation of that alone would reward sharpening the noise.
 MAX_CORRELATION = np.array([[0.75], [0.55]])
 TEXTURE = 0.3  # a correlation between voxels two apart
-SMOOTH = 0.6  # a correlation between neighbours, as a mean over the axes
 PURE = 0.97  # a voxel with this share of its surroundings in its class shows only noise
 _GRAINS = np.concatenate([np.linspace(-0.3, 0.5, 81), np.linspace(0.55, 4, 70)])  # variances
 _SMOOTH_SHARES = 1.0, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1
@@ -62,12 +61,6 @@ class Imaging:
     def textured(self) -> bool:
         """Whether what varies inside a class reaches further than an instrument's noise does."""
         return bool(self.correlation[1].max() > TEXTURE)
-
-    @property
-    def smooth(self) -> bool:
-        """Whether texture outweighs the noise, so that it may be structure that the labels lack."""
-        near = self.correlation[0]
-        return self.textured and bool(near.sum() > SMOOTH * np.count_nonzero(near))
 
     def expected(self, labels: np.ndarray) -> np.ndarray:
         """The noise-free image of labels from 1, with NaN at 0."""

@@ -45,7 +45,7 @@ def restrained(tuned: Tuned, large: Mosaic, start: Start, planes: np.ndarray, he
         return _swelling(labels, large, levels) - 1
 
     sweeps, labels = tuned.sweeps, large.classify(tuned.classes, tuned.sweeps)[0]
-    checks = [(overshoot, _calmer), *[(erased, _weaker)] * tuned.imaging.smooth, (swollen, _leaner)]
+    checks = [(overshoot, _calmer), *[(erased, _weaker)] * tuned.anchored, (swollen, _leaner)]
     for fault, remedy in checks if sweeps.count else ():
         size = fault(labels)
         for _ in range(TRIES):

@@ -26,6 +26,8 @@ from volseg.stats.softmax import winners
 FIRST_STEPS, STEPS = 2, 3  # of tuning, in the first round and in each later one
 MAX_ROUNDS, SPARSE = 8, 0.2  # more than three are for a class with less than this share
 SETTLED = 0.012  # of the smallest step between classes: how far a mean may still move in a round
+SMOOTH = 0.6  # a correlation between neighbours that white noise would have pulled down
+TEXTURED_CAUTION = 0.03  # a simulation shows texture only roughly
 CLEAR_GAP = 12  # in widths of the noise; past it, what varies inside a class cannot mislead
 SHARP_GAP = 5  # and below this, noise alone moves the means from round to round
 MEASURED_MORE = 4
@@ -44,6 +46,8 @@ class Tuned:
     tied: bool
     sweeps: Sweeps
     scale: float  # the variance of the blur that set the classes apart
+    # Texture outweighs the noise, so the simulation is too rough to improve on the start's labels.
+    anchored: bool
 
     @property
     def classes(self) -> Mixture:
@@ -108,7 +112,9 @@ def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool, scale: fl
     if rough:
         sweeps = Sweeps(count, 4.5, window=tuple(reach / 3), gain_growth=0.3, start_gain=0.7)
     sweeps = dataclasses.replace(sweeps, coupling=held.coupling or sweeps.coupling)
-    return Tuned(imaging, tied, sweeps, scale)
+    smooth = imaging.textured and imaging.correlation[0].max() > SMOOTH
+    anchored = smooth and tied and imaging.classes.typical_gap() < CLEAR_GAP
+    return Tuned(imaging, tied, sweeps, scale, bool(anchored))
 
 
 def refine(
@@ -116,11 +122,9 @@ def refine(
 ) -> tuple[Tuned, Trial]:
     """Simulate about so many voxels. Classes differ from place to place, so they take all.
 
-    With texture, the simulation is too rough for its own labels to improve on the start's.
-    Nor are labels taken up in which a class has far less than the start's `shares`.
+    A round's labels are not taken up if a class has far less in them than the start's `shares`.
     """
-    anchored = tuned.imaging.smooth and tuned.tied and tuned.classes.typical_gap() < CLEAR_GAP
-    sparse = shares.min() < SPARSE
+    anchored, sparse = tuned.anchored, shares.min() < SPARSE
     for index in range(MAX_ROUNDS):
         if not anchored:
             new = tuned.labels(large)
@@ -132,6 +136,7 @@ def refine(
         moving = not anchored and _movement(tuned.imaging.classes, imaging.classes) > SETTLED
         tuned, planes = dataclasses.replace(tuned, imaging=imaging), large.typical(labels, voxels)
         trial = Trial.of(large.planes(planes), labels[planes], imaging, tuned.classes, index)
+        trial = dataclasses.replace(trial, caution=TEXTURED_CAUTION) if anchored else trial
         sweeps = tune(
             trial, tuned.sweeps, STEPS if index else FIRST_STEPS, held.coupling is not None
         )

@@ -30,7 +30,6 @@ BOUNDS = {
     "centre": (0.15, 1.5),
     "feedback": (0.3, 3.5),
 }
-TEXTURED_CAUTION = 0.03  # a simulation shows texture only roughly
 MAX_SCORED = 2**16  # voxels times classes
 
 
@@ -44,6 +43,7 @@ class Trial:
     truth: np.ndarray  # (K, voxels)
     weights: np.ndarray  # (voxels,)
     imaging: Imaging
+    caution: float = CAUTION
 
     @classmethod
     def of(
@@ -183,7 +183,7 @@ def tune(trial: Trial, begin: Sweeps, steps: int, fixed_coupling: bool) -> Sweep
             break
         slopes = (np.array([residual_at(row) for row in amounts + PROBE * eye]) - residual) / PROBE
         curvature = (slopes @ slopes.T).astype(float)
-        caution = score * (TEXTURED_CAUTION if trial.imaging.smooth else CAUTION)
+        caution = score * trial.caution
         downhill = -(slopes @ residual + caution * amounts)
         for _ in range(4):
             stiffness = caution * eye + damping * (score * eye + np.diag(curvature.diagonal()))
