@@ -75,7 +75,7 @@ def test_tissues_are_named_from_the_contrast():
     for image, contrast in (scan(T2), "t2"), ([scan(), scan(T2)], None):
         labels = volseg.brain(image, contrast=contrast).label.values
         assert np.mean(labels != TRUTH, where=TRUTH > 0) < 0.06
-    with pytest.raises(volseg.InputError, match="--contrast t2"):
+    with pytest.raises(volseg.InputError, match="contrast='t2'"):
         volseg.brain(scan(T2))
 
 

@@ -115,7 +115,7 @@ def test_a_batch_is_known_by_its_sums(batch, classes, form):
     ],
 )
 def test_layers_that_could_be_read_two_ways_are_refused(layers, axes):
-    with pytest.raises(volseg.InputError, match=f"--axes.*{axes}"):
+    with pytest.raises(volseg.InputError, match=f"axes=.*{axes}"):
         volseg.decide(layers)
     assert volseg.decide(layers, axes=axes).label.dims == tuple(axes.replace("c", ""))
 

@@ -137,7 +137,7 @@ def test_layers_that_do_not_match_are_refused():
         volseg.fuse([shares(), shares()[:2]])
     with pytest.raises(volseg.InputError, match="one weight"):
         volseg.fuse([shares(), shares()], [1])
-    with pytest.raises(volseg.InputError, match="--kind"):
+    with pytest.raises(volseg.InputError, match="kind="):
         volseg.decide(np.random.default_rng(0).uniform(0, 9, (3, 4, 20, 20)))
 
 

@@ -58,7 +58,7 @@ def test_overwrite_replaces_the_whole_old_result_and_nothing_else(scan, tmp_path
     place = tmp_path / "out"
     save(scan, place, ".zarr")
     (place / "mine.txt").write_text("mine")
-    with pytest.raises(volseg.InputError, match="Add --overwrite"):
+    with pytest.raises(volseg.InputError, match="Add `overwrite=True`"):
         save(scan, place)
     save(scan, place, overwrite=True, documents=("other.txt",))
     assert names(place) == {"label.nii.gz", "share.nii.gz", "other.txt", "mine.txt", "volseg.json"}

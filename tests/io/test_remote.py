@@ -168,7 +168,7 @@ def test_images_and_their_geometry_are_found_without_a_listing(http, server, tmp
         "0", attributes={"multiscales": [{"axes": axes, "datasets": [level]}]}
     )
     image.create_array("0", data=VALUES)
-    with pytest.raises(volseg.InputError, match="--dataset"):
+    with pytest.raises(volseg.InputError, match="dataset="):
         volseg.open(f"{server}/a.zarr")
     root.attrs["bioformats2raw.layout"] = 3
     for found in (volseg.open(f"{server}/a.zarr"), volseg.open(f"{server}/a.zarr/0/0")):

@@ -58,7 +58,7 @@ def test_a_result_is_replaced_whole_and_only_when_asked(name):
     labels, probability = RESULTS[name]
     new = volseg.decide(np.where(LABELS > 1, 0.9, 0.1), axes="zyx")
     suffix = ".nii.gz" if name == "folder" else None
-    with pytest.raises(volseg.InputError, match="--overwrite"):
+    with pytest.raises(volseg.InputError, match="overwrite=True"):
         volseg.save(new, name, suffix=suffix)
     volseg.save(new, name, suffix=suffix, overwrite=True)
     np.testing.assert_array_equal(volseg.open(labels), 1 + (LABELS > 1))

@@ -68,7 +68,7 @@ def test_classes_that_make_no_sense_are_refused(refused, options, cause):
 @pytest.mark.parametrize(("gain", "offset"), [(1 / 16, 0), (0.5, 0), (2, 0), (257, 0), (1, -1400)])
 def test_a_model_on_another_scale_is_refused_or_adapted(model, gain, offset):
     image = IMAGE * gain + offset
-    with pytest.raises(volseg.InputError, match="--adapt"):
+    with pytest.raises(volseg.InputError, match="adapt=True"):
         volseg.segment(image, model)
     assert wrong(labels_of(image, model, adapt=True), labels_of(IMAGE, model)) < 0.002
 

@@ -41,7 +41,7 @@ class StoredModel(ABC):
     @classmethod
     def from_dict(cls, fields: Any, name: str = "The record") -> Self:
         if not isinstance(fields, dict) or not str(fields.get("format")).startswith(FORMAT):
-            raise InputError(f"{name} is not a volseg model. Make one with --save-model.")
+            raise InputError(f"{name} is not a volseg model. Fit one, and save it as JSON.")
         if fields["format"] != cls.format:
             raise InputError(f"{name} is a {fields['format']}, which {cls.__name__} does not read.")
         if isinstance(fields.get("version"), int) and fields["version"] > cls.version:

@@ -11,6 +11,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from volseg.cli import brain, convert, decide, demo, denoise, fibres, fit, info, segment, stereo
+from volseg.cli.messages import complain
 from volseg.cli.options import with_bias_kind
 from volseg.errors import InputError, InputWarning
 from volseg.version import __version__
@@ -54,7 +55,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     def show(message: Any, category: type[Warning], *place: Any) -> None:
         if issubclass(category, InputWarning) and str(message) not in shown:
             shown.add(str(message))
-            print(f"Warning: {message}", file=sys.stderr)
+            complain(f"Warning: {message}")
 
     try:
         with warnings.catch_warnings():
@@ -75,7 +76,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as error:
         message = "Stopped. The same command again goes on from here."
         status = 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
-    print(message, file=sys.stderr)
+    complain(message)
     return status
 
 

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from volseg.apps.segment.model import Model
 from volseg.apps.segment.summary import plain_unit
 from volseg.cli import jobs
 from volseg.cli.cohort_table import Row, add_rows, read_rows
+from volseg.cli.messages import complain, with_options
 from volseg.cli.options import Running
 from volseg.core.grid import Grid
 from volseg.errors import InputError
@@ -77,8 +77,8 @@ def run_each(
                     volumes = _volumes(record, task.recipe.grid)
                     rows += [{**job, "status": "done", **row} for row in volumes]
             except InputError as error:
-                print(f"Error: {error}", file=sys.stderr)
-                rows.append({**job, "status": f"failed: {error}"})
+                complain(f"Error: {error}")
+                rows.append({**job, "status": f"failed: {with_options(error)}"})
                 failures += 1
     finally:
         if rows and not running.dry_run:

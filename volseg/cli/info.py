@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from volseg.cli import options
+from volseg.cli.messages import with_options
+from volseg.errors import Note
 
 
 def info(
@@ -33,7 +35,7 @@ def info(
 
     place = local_path(path)
     record = None if is_url(path) else unfinished_record(place) or manifest_at(place)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     if record:
         grid = Grid.from_dict(record["grid"])
         _, dtype, channels = record["request"]["outputs"][0]
@@ -82,7 +84,7 @@ def info(
                 "yes" if record["complete"] else "no: run the same command again to resume",
             )
         )
-    print(tables.aligned(rows, left=2), *notes, sep="\n")
+    print(tables.aligned(rows, left=2), *map(with_options, notes), sep="\n")
     if record and record.get("classes") and "counts" in record:
         whole = Grid.from_dict(record["grid"])
         if whole.shape != grid.shape:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
 
+from volseg.cli.messages import with_options
 from volseg.errors import InputError
 
 if TYPE_CHECKING:
@@ -179,9 +180,9 @@ class Running:
 
         return local_path(self.scratch or existing_folder(local_path(output).parent))
 
-    def say(self, text: str) -> None:
+    def say(self, text: object) -> None:
         if not self.quiet:
-            print(text, flush=True)
+            print(with_options(text), flush=True)
 
 
 READING, MODELLING, STORING, RUNNING = Reading(), Modelling(), Storing(), Running()

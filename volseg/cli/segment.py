@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from volseg.cli import options
+from volseg.cli.messages import with_options
 from volseg.errors import InputError
 
 
@@ -109,7 +110,7 @@ def segment(
             if report:
                 from volseg.apps.segment.report import report as page
 
-                write_text(report, page(recipe, runner, record))
+                write_text(report, with_options(page(recipe, runner, record)))
                 running.say(f"Wrote {report}")
 
         record = jobs.carry_out(task, running, write_documents)

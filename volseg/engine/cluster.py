@@ -165,7 +165,7 @@ def _lost(cause: str) -> InputError:
     return InputError(
         f"The cluster lost a task ({cause}): its scheduler went away, or its workers keep dying, "
         "as they do when short of memory. See their logs, and run the same command again, perhaps "
-        "with a lower --memory."
+        "with a lower `memory=`."
     )
 
 

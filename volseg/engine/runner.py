@@ -86,7 +86,7 @@ class Runner(ABC):
         needed = -(-(BASE_BYTES + task_bytes) // 10**7) * 10
         raise InputError(
             f"A memory budget of {format_bytes(self.memory)} is too small to {purpose}. "
-            f"Give at least --memory {needed}MB."
+            f"Give at least `memory='{needed}MB'`."
         )
 
     @contextlib.contextmanager

@@ -70,7 +70,7 @@ def inspector() -> Callable[[str, list[str]], str | None]:
         for path in paths:
             if not Path(path).exists():
                 return (
-                    f"cannot see {path}. The input, the output and --scratch must be on a file "
+                    f"cannot see {path}. The input, the output and `scratch=` must be on a file "
                     "system that every worker mounts at the same path."
                 )
         return None

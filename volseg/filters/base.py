@@ -47,7 +47,7 @@ class Voxel:
             if unit and not self.unit:
                 raise InputError(
                     f"The size {part} is a length, but the image's voxel size has no unit. "
-                    "Give the size in voxels, or the voxel size with --spacing."
+                    "Give the size in voxels, or the voxel size with `spacing=`."
                 )
             if unit:  # Rounded, so that a spacing held in float32 gives the same window.
                 amount = float(f"{amount * unit_ratio(unit, self.unit) / step:.6g}") ** power
@@ -132,7 +132,8 @@ class Filter(ABC):
         if halo.max() > MAX_HALO:
             raise InputError(
                 f"The filter {self} reaches {halo.max():,.0f} voxels, and the limit is "
-                f"{MAX_HALO:,}. Check its size and unit, or work on a coarser --level."
+                f"{MAX_HALO:,}. Check its size and unit, or work on a coarser "
+                "`volseg.open(level=)`."
             )
         return tuple(math.ceil(margin) for margin in halo)
 

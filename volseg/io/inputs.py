@@ -102,7 +102,7 @@ class Inputs:
             ):
                 raise InputError(
                     f"The model's bias field belongs to an image of another shape than "
-                    f"{self.name}. Add --bias to fit it a new one."
+                    f"{self.name}. Add `bias=True` to fit it a new one."
                 )
             found = [Corrected(image.source, self.field, self.fills)]
         for other in self.others:

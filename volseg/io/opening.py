@@ -85,9 +85,9 @@ def open_stored(
             raise InputError(f"{name} is empty (0 bytes). Copy or export the file again.")
         assert module is not None
         if level and module not in ("zarr_input", "tiff", "slices"):
-            raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
+            raise InputError(f"{name} has no pyramid, so it has no `level={level}`.")
         if dataset is not None and module not in ("zarr_input", "tiff", "slices", "hdf5"):
-            raise InputError(f"{name} holds one image, so it needs no --dataset.")
+            raise InputError(f"{name} holds one image, so it needs no `dataset=`.")
         stored: Stored = format_module(module).read(path, name, level, dataset)
         # A Zarr store watches its own chunks, of which there may be millions.
         return stored if module == "zarr_input" else _watched(stored, name)

@@ -71,7 +71,7 @@ class Scratch:
         if (free := shutil.disk_usage(self.parent).free) < size:
             raise InputError(
                 f"{name} needs a scratch copy of {format_bytes(size)}, but {self.parent} has "
-                f"{format_bytes(free)} free. Name another folder with --scratch."
+                f"{format_bytes(free)} free. Name another folder with `scratch=`."
             )
 
     def _remove_abandoned(self) -> None:

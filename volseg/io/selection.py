@@ -53,12 +53,12 @@ class Selection:
             unit=unit,
             world=grid.world and _in_other_unit(grid.world, ratio),
         )
-        notes = tuple(note for note in volume.notes if "--spacing" not in note or not sizes)
+        notes = tuple(note for note in volume.notes if note.keyword != "spacing" or not sizes)
         return dataclasses.replace(volume, grid=grid, notes=notes)
 
     def box(self, grid: Grid, name: str) -> Region:
         spans: dict[str, Any] = dict(
-            _fields(self.region, grid.spatial_dims, "--region", "z=100:200,y=0:512")
+            _fields(self.region, grid.spatial_dims, "the region", "z=100:200,y=0:512")
             if isinstance(self.region, str)
             else self.region or {}
         )
@@ -105,7 +105,7 @@ class Selection:
                     "Write a list like 0,2, or a range like 0:2."
                 )
         if not picked:
-            raise InputError("--channels names no channel. Write it like 0,2.")
+            raise InputError("`channels=` names no channel. Write it like 0,2.")
         return picked
 
 
@@ -120,7 +120,7 @@ def _plain(text: str) -> str:
     return text.strip().strip("()[]\"'").strip()
 
 
-def _fields(text: str, dims: str, option: str, example: str) -> dict[str, str]:
+def _fields(text: str, dims: str, what: str, example: str) -> dict[str, str]:
     """Text such as ``z=1,y=2``, or one unnamed value for each of `dims`."""
     tight = re.sub(r"\s*([=:])\s*", r"\1", _plain(text))
     parts = [part for part in re.split(r"[,;\s]+", tight) if part]
@@ -131,7 +131,7 @@ def _fields(text: str, dims: str, option: str, example: str) -> dict[str, str]:
     elif len(parts) == len(dims) and "=" not in tight:
         return dict(zip(dims, parts, strict=True))
     raise InputError(
-        f"Cannot read {option} {text!r}. Give one value for each of {', '.join(dims)}, or name "
+        f"Cannot read {what} {text!r}. Give one value for each of {', '.join(dims)}, or name "
         f"the axes as in {example}. Decimals take a point."
     )
 
@@ -180,14 +180,14 @@ def parse_spacing(spacing: Spacing, dims: str) -> tuple[dict[str, float], str | 
         fields = (
             dict.fromkeys(dims, text)
             if single
-            else _fields(text, dims, "--spacing", "z=2,y=0.5,x=0.5um")
+            else _fields(text, dims, "the spacing", "z=2,y=0.5,x=0.5um")
         )
         found = {
             d: re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(\D*)", v)
             for d, v in fields.items()
         }
         if not all(found.values()):
-            raise InputError(f"Cannot read --spacing {spacing!r}. Write it like 2,0.5,0.5um.")
+            raise InputError(f"Cannot read the spacing {spacing!r}. Write it like 2,0.5,0.5um.")
         units = {dim: _length_unit(match[2]) for dim, match in found.items() if match and match[2]}
         unit = next(reversed(units.values()), None)
         sizes = {d: float(m[1]) * unit_ratio(units.get(d), unit) for d, m in found.items() if m}

@@ -16,7 +16,7 @@ from volseg.core.grid import AXES, DIMS, Grid, pick, to_engine
 from volseg.core.regions import Region, Shape
 from volseg.core.units import format_shape
 from volseg.engine.source import Channels, InMemory, Source, View
-from volseg.errors import InputError
+from volseg.errors import InputError, Note
 from volseg.io.formats.reader import Reader, Stored, native, reading
 
 MAX_AXIS_LENGTH = 2**24
@@ -128,7 +128,7 @@ class Volume:
     grid: Grid
     name: str  # for messages
     stored: Stored | None = None
-    notes: tuple[str, ...] = ()  # what was assumed
+    notes: tuple[Note, ...] = ()
     array_axes: str = ""  # the order of the caller's array, which a result keeps
     folded: tuple[tuple[Any, int], ...] = ()  # its dimensions that were folded into t, with lengths
 
@@ -160,7 +160,7 @@ def name_axes(found: str, shape: Shape, given: str | None, name: str) -> tuple[s
         named = axes.replace("1", "")
         if len(axes) != len(shape) or len(set(named) & set(DIMS)) != len(named):
             raise InputError(
-                f"--axes {given} does not fit {name}, which is stored as {format_shape(shape)}. "
+                f"`axes={given!r}` does not fit {name}, which is stored as {format_shape(shape)}. "
                 f"Give {len(shape)} different letters of t, c, z, y and x, in that stored order."
             )
         guessed = ""
@@ -184,7 +184,7 @@ def name_axes(found: str, shape: Shape, given: str | None, name: str) -> tuple[s
     if sum(dim in axes for dim in "zyx") < 2:
         raise InputError(
             f"{name} has shape ({format_shape(shape)}), but an image needs two or three of the "
-            "axes z, y and x. If it has them, name them with --axes."
+            "axes z, y and x. If it has them, name them with `axes=`."
         )
     return axes, guessed
 
@@ -197,7 +197,7 @@ def _with_one_t(found: str, shape: Shape, name: str) -> str:
     if found.count("t") > 1:
         raise InputError(
             f"{name} has several axes of separate images, such as position and time. Open it with "
-            "xarray and pass that array, or name its axes with --axes."
+            "xarray and pass that array, or name its axes with `axes=`."
         )
     return found
 
@@ -221,7 +221,7 @@ def _as_typed(letters: str, stored: Stored) -> str:
 
 
 def typed_axes(volume: Volume) -> str:
-    """The axes as --axes would name them."""
+    """The axes as `axes=` would name them."""
     if volume.stored and isinstance(volume.source, InFile) and not volume.array_axes:
         return _as_typed(volume.source.axes, volume.stored)
     return volume.array_axes.replace("1", "")
@@ -245,7 +245,7 @@ def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
     notes = list(stored.notes)
     if axes is None and (guessed.strip("yx") or set(stored.assumed) & set(letters)):
         order = _as_typed(letters, stored)
-        notes.append(f"Assumed that the axes of {name} are {order}; --axes overrides that.")
+        notes.append(Note("axes", f"Assumed that the axes of {name} are {order}."))
     known = [abs(step[dim]) for dim in "zyx" if dim in step and dim in letters]
     for dim in "zyx":
         if dim not in step and known:
@@ -254,8 +254,7 @@ def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
                 assumed.add(dim)
     assumed_spacing = "".join(d for d in "zyx" if d in assumed and source.shape[AXES.index(d)] > 1)
     notes += [
-        f"{name} gives no spacing along {dim}; assumed {abs(step[dim]):.6g}. "
-        "--spacing overrides that."
+        Note("spacing", f"{name} gives no spacing along {dim}; assumed {abs(step[dim]):.6g}.")
         for dim in assumed_spacing
     ]
     grid = Grid(

@@ -61,7 +61,7 @@ class Outline:
             return
         raise InputError(
             f"{name} seems to still have its skull: {cause}. Strip it first, for instance with "
-            "SynthStrip or HD-BET, or give a brain mask with --mask."
+            "SynthStrip or HD-BET, or give a brain mask with `mask=`."
         )
 
     def _has_dark_shell(self) -> bool:
@@ -81,7 +81,7 @@ class Outline:
                 return warn(f"{name} does not look like {contrast}: its CSF fills the depths.")
             raise InputError(
                 f"{name} does not look T1-weighted: its darkest tissue lies where white matter "
-                "would. Say what it is, such as --contrast t2."
+                "would. Say what it is, such as `contrast='t2'`."
             )
 
 

@@ -67,8 +67,8 @@ class Brain:
             )
         if (frames := self.inputs.grid.shape[0]) > 1:
             raise InputError(
-                f"{self.inputs.name} has {frames} time points. Pick one with --time, or if they "
-                "are contrasts, name that axis c with --axes."
+                f"{self.inputs.name} has {frames} time points. Pick one with "
+                "`volseg.open(time=)`, or if they are contrasts, name that axis c with `axes=`."
             )
 
     @property

@@ -117,7 +117,7 @@ def _ambiguous(name: str, lengths: tuple[int, ...]) -> InputError:
     }
     return InputError(
         f"Cannot tell which axis of {name}, of shape {format_shape(lengths)}, holds the classes "
-        f"and which are space. Name them with --axes: {examples.get(len(lengths), 'tczyx')}."
+        f"and which are space. Name them with `axes=`: {examples.get(len(lengths), 'tczyx')}."
     )
 
 

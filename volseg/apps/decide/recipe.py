@@ -59,7 +59,7 @@ class Layering:
         if channels % model.channels or (channels > model.channels and not repeated):
             raise InputError(
                 f"The model is for {model.channels} channel(s), but {inputs.name} has {channels}. "
-                "If they are repeated observations, pass repeated=True."
+                "If they are repeated observations, pass `repeated=True`."
             )
         if model.fingerprint and model.fingerprint != fingerprint(inputs.joined().source):
             model = model.without_place()
@@ -85,7 +85,7 @@ class Layering:
         if source.channels > MAX_CLASSES:
             raise InputError(
                 f"{inputs.name} has {source.channels} layers, and the limit is {MAX_CLASSES}. "
-                "Name its axes with --axes, the classes' as c."
+                "Name its axes with `axes=`, the classes' as c."
             )
         values = probe(source) if kind is None or source.channels == 1 else np.zeros((1, 0))
         top = float(values.max(initial=0))
@@ -93,7 +93,7 @@ class Layering:
         if large and not sums_are_constant(values):
             raise InputError(
                 f"Cannot tell whether {inputs.name} holds probabilities or their logarithms. "
-                "Say which with --kind probability or --kind log."
+                "Say which with `kind='probability'` or `kind='log'`."
             )
         if doubt:
             raise doubt

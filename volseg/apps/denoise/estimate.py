@@ -88,7 +88,7 @@ def estimate(tiles: Sequence[Tile], stated: Stated, axes: Sequence[int], name: s
     channels = len(low)
     if not windows.shape[1]:
         if (low < high).any() and not (stated.gain if stated.kind == "poisson" else stated.sigma):
-            option = "--gain" if stated.kind == "poisson" else "--sigma"
+            option = "`gain=`" if stated.kind == "poisson" else "`sigma=`"
             raise InputError(
                 f"{name} has no patch of usable voxels to estimate the noise from. Give {option}."
             )

@@ -29,7 +29,7 @@ class Stated:
         if self.kind not in KINDS:
             raise InputError(f"The noise is one of {', '.join(KINDS)}, not {self.kind!r}.")
         if self.gain is not None and self.kind != "poisson":
-            raise InputError("A gain describes Poisson noise. Add --family poisson, or drop it.")
+            raise InputError("A gain describes Poisson noise. Add `family='poisson'`, or drop it.")
         for name in ("sigma", "gain"):
             if (given := getattr(self, name)) is None:
                 continue

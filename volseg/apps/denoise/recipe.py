@@ -42,13 +42,13 @@ class Denoising:
         if self.method not in ("auto", "paper"):
             raise InputError(f"The method is auto or paper, not {self.method!r}.")
         if self.method == "paper" and self.stated.kind != "gaussian":
-            raise InputError("The paper's method is for Gaussian noise. Use --method auto.")
+            raise InputError("The paper's method is for Gaussian noise. Use `method='auto'`.")
         if source.dtype == bool:
             raise InputError(f"{name} is binary, so it has no grey levels to denoise.")
         if source.channels > MAX_CHANNELS:
             raise InputError(
                 f"{name} has {source.channels} channels, and the limit is {MAX_CHANNELS}. "
-                "Check --axes, or pick some with --channels."
+                "Check `axes=`, or pick some with `volseg.open(channels=)`."
             )
         for given in (self.stated.sigma, self.stated.gain):
             if given and len(given) not in (1, source.channels):
@@ -101,7 +101,7 @@ class Denoising:
             tiles = _sample(inputs, runner, self.seed, [float(a in axes) for a in range(3)])
             noise = estimate(tiles, self.stated, axes, inputs.name)
             if not noise.noisy:
-                warn(f"{inputs.name} shows no noise, so it is left as it is. Give --sigma.")
+                warn(f"{inputs.name} shows no noise, so it is left as it is. Give `sigma=`.")
         return dataclasses.replace(self, inputs=inputs, noise=noise)
 
     def job(self) -> Job:

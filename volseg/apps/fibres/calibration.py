@@ -107,18 +107,18 @@ def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner
             "has signal. Check the mask."
             if masked
             else f"Found no tissue in {inputs.name}: hardly any voxel is brighter at b = 0 than "
-            "with diffusion weighting. Check the gradient table, or give --mask."
+            "with diffusion weighting. Check the gradient table, or give `mask=`."
         )
     singles = found.singles.first(min(max(found.voxels // 30, FEWEST), MOST))
     if given.response is None and not len(singles.axes):
         raise InputError(
             f"No voxel of {inputs.name} looks like a fibre, so it gives no response. Check the "
-            "gradient table and the mask, or give --response."
+            "gradient table and the mask, or give `response=`."
         )
     if scan.mapped and not found.mapped.counts.any():
         raise InputError(
             f"The noise map {inputs.others[0].name} has no value above 0 where there is tissue. "
-            "Check the map, or leave --noise out."
+            "Check the map, or leave `noise=` out."
         )
     noise = Noise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))
     sigma = np.where(singles.sigma > 0, singles.sigma, noise.sigma)

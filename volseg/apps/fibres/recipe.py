@@ -60,7 +60,7 @@ class Fibres:
         gradients = tables.read(inputs.joined().source.channels, inputs.grid, inputs.name)
         sigma = float(noise) if isinstance(noise, numbers.Real) else None
         if sigma is not None and not 0 < sigma < math.inf:
-            raise InputError(f"--noise must be a deviation above 0, or a map of it, not {noise}.")
+            raise InputError(f"`noise=` must be a deviation above 0, or a map of it, not {noise}.")
         if sigma is None and noise is not None:
             inputs = inputs.beside(_noise_map(noise, inputs))
         known = None if responses is None else response.given_response(responses, gradients)

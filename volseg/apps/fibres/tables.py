@@ -38,7 +38,7 @@ class Tables:
         """These tables, with those that were not given looked up by the image's name."""
         if self.grad is not None:
             if self.bval is not None or self.bvec is not None:
-                raise InputError("Give either --bval and --bvec, or --grad, not both.")
+                raise InputError("Give either `bval=` and `bvec=`, or `grad=`, not both.")
             return self
         bval = _beside(image, "bval", "bvals") if self.bval is None else self.bval
         bvec = _beside(image, "bvec", "bvecs") if self.bvec is None else self.bvec
@@ -49,7 +49,7 @@ class Tables:
         missing = [kind for kind, found in (("bval", bval), ("bvec", bvec)) if found is None]
         raise InputError(
             f"Found no {' or '.join(missing)} file for {_name(image, 'the image')}. Give FSL's "
-            "tables with --bval and --bvec, or MRtrix's with --grad."
+            "tables with `bval=` and `bvec=`, or MRtrix's with `grad=`."
         )
 
     def read(self, volumes: int, grid: Grid, image: str) -> Gradients:
@@ -103,7 +103,7 @@ def _rows(table: Any, name: str, width: int, what: str, volumes: int, image: str
     """A table as one row a volume, whichever way round it was saved."""
     values = _numbers(table, name) if _is_path(table) else np.atleast_2d(np.array(table, float))
     if values.ndim != 2 or width not in values.shape:
-        hint = {1: "--bval", 3: "--bvec", 4: "--grad"}.get(min(values.shape))
+        hint = {1: "`bval=`", 3: "`bvec=`", 4: "`grad=`"}.get(min(values.shape))
         raise InputError(
             f"{name} holds {' × '.join(map(str, values.shape))} numbers, but {what} take {width} a "
             f"volume. {f'Is it meant for {hint}?' if hint else 'Check the file.'}"
@@ -160,7 +160,7 @@ def _check_b(b: np.ndarray, name: str, threshold: float) -> None:
     if not threshold < b.max() < MAX_B:
         raise InputError(
             f"The largest b-value in {name} is {b.max():g}. Give b in s/mm², such as 1000; up to "
-            f"{threshold:g} counts as b = 0 (--b0-threshold)."
+            f"{threshold:g} counts as b = 0 (`b0_threshold=`)."
         )
 
 
@@ -187,7 +187,7 @@ def _check_coverage(gradients: Gradients, b_name: str, name: str, threshold: flo
     if gradients.weighted.all():
         raise InputError(
             f"{b_name} has no b = 0 volume: its lowest b is {gradients.b.min():g}, and up to "
-            f"{threshold:g} counts as 0. Add one to the scan, or raise --b0-threshold."
+            f"{threshold:g} counts as 0. Add one to the scan, or raise `b0_threshold=`."
         )
     if (count := gradients.distinct(gradients.weighted)) < MIN_DIRECTIONS:
         raise InputError(

@@ -84,7 +84,7 @@ def read_scribbles(
     if len(own.boxes) and not len(placed.boxes):
         raise InputError(
             f"Every stroke in {volume.name} lies outside {inputs.name}. Check that they were "
-            "painted on this image, and any --region or --time."
+            "painted on this image, and any region or time points that were picked."
         )
     if lost := sorted(set(own.labels) - set(placed.labels)):
         warn(f"The strokes of class {lost[0]} in {volume.name} all lie outside {inputs.name}.")

@@ -55,13 +55,15 @@ class Settings:
             checked_count("seed", given.pop("seed", 0), 0, 2**63),
         )
         if given:
-            option = next(iter(given)).replace("_", "-")
-            raise InputError(f"--{option} goes with --classes, not with scribbles. Leave it out.")
+            keyword = next(iter(given))
+            raise InputError(
+                f"`{keyword}=` goes with `classes=`, not with scribbles. Leave it out."
+            )
         if method not in METHODS or (model and model.method != method):
             choice = model.method if model else " or ".join(METHODS)
             raise InputError(f"The method of these scribbles must be {choice}, not {method}.")
         if filter is not None and method != "msl":
-            raise InputError("With scribbles, a filter goes with --method msl.")
+            raise InputError("With scribbles, a filter goes with `method='msl'`.")
         if filter is not None:
             filter = as_filter(filter)
             filter.check(guide=True, noise=False)
@@ -89,12 +91,13 @@ class Scribbling:
         if model and model.channels != channels:
             raise InputError(
                 f"The model is for {model.channels} channel(s), but {self.inputs.name} has "
-                f"{channels}. Pick the matching ones with --channels, or paint this image."
+                f"{channels}. Pick the matching ones with `volseg.open(channels=)`, or paint this "
+                "image."
             )
         if model and model.learnt.scales.aspect[0] and not self.voxel.linked[0]:
             raise InputError(
                 f"The model learnt the texture of a volume, and {self.inputs.name} is taken as "
-                "2-D. Paint this image, or fit the model with --slices."
+                "2-D. Paint this image, or fit the model with `slices=True`."
             )
 
     @property

@@ -73,7 +73,8 @@ class Segmentation:
         if given and given.channels != channels:
             raise InputError(
                 f"The model is for {given.channels} channel(s), but {self.inputs.name} has "
-                f"{channels}. Pick the matching ones with --channels, or fit a new model."
+                f"{channels}. Pick the matching ones with `volseg.open(channels=)`, or fit a new "
+                "model."
             )
         wanted = (
             len(self.fitting.means[0])
@@ -85,7 +86,8 @@ class Segmentation:
         if wanted != channels:
             raise InputError(
                 f"The classes were given for {wanted} channel(s), but {self.inputs.name} has "
-                f"{channels}. Pick some with --channels, or give --means such as '9,20;80,45'."
+                f"{channels}. Pick some with `volseg.open(channels=)`, or give `means=` for every "
+                "channel."
             )
         if self._priors and self._priors != self.classes:
             raise InputError(

@@ -86,7 +86,7 @@ def _padding(model: Model) -> str:
     for padding in model.fills:
         value = f"a flat {_numbers(padding.value)}"
         if not padding.labelled:
-            parts.append(f"{value} has the label 0 (--label-padding gives it a class)")
+            parts.append(f"{value} has the label 0 (`label_padding=True` gives it a class)")
         else:
             label = model.nearest_class(padding.value) + 1
             own = np.allclose(model.means[label - 1], padding.value)

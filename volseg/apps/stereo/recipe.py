@@ -56,7 +56,7 @@ class Stereo:
         if self.method == "paper" and self._channels > MAX_CHANNELS:
             raise InputError(
                 f"The paper's method takes up to {MAX_CHANNELS} channels, and {self.inputs.name} "
-                f"have {self._channels}. Pick some with --channels."
+                f"have {self._channels}. Pick some with `volseg.open(channels=)`."
             )
         self._check_range()
 
@@ -65,7 +65,7 @@ class Stereo:
         if not all(isinstance(end, numbers.Integral) for end in (lowest, highest)):
             problem = "do not end in whole numbers. Round the range outwards"
         elif lowest >= highest:
-            problem = "are no range. Make --max-disparity greater than --min-disparity"
+            problem = "are no range. Make `max_disparity=` greater than `min_disparity=`"
         elif max(highest, -lowest) >= width:
             problem = (
                 f"are impossible: {self.inputs.name} are {width} pixels wide. "

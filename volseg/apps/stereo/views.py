@@ -31,7 +31,7 @@ def open_pair(left: Any, right: Any, selection: Selection) -> Inputs:
         if view.source.channels > MAX_CHANNELS:
             raise InputError(
                 f"{views[-1].name} has {view.source.channels} channels, and the limit is "
-                f"{MAX_CHANNELS}. Check --axes, or pick some with --channels."
+                f"{MAX_CHANNELS}. Check `axes=`, or pick some with `volseg.open(channels=)`."
             )
     if views[0].grid.shape != views[1].grid.shape:
         sizes = [format_shape(view.grid.lengths(view.grid.dims_with(False))) for view in views]

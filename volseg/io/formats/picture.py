@@ -135,7 +135,7 @@ def check(grid: Grid, output: Output, name: str, memory: int) -> None:
         problem = f"8-bit colour or 16-bit grey, not {output.layers} × {output.dtype}"
     elif size > max(memory, SLAB_BYTES):  # Under a smaller budget, nothing can be written.
         needed = -(-(BASE_BYTES + size) // 10**7) * 10
-        problem = f"what fits in memory, and this needs --memory {needed}MB"
+        problem = f"what fits in memory, and this needs `memory='{needed}MB'`"
     else:
         return
     raise InputError(f"Cannot write {name}: a PNG holds {problem}. Use .tif or .zarr.")

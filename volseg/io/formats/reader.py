@@ -17,7 +17,7 @@ from volseg.core import regions
 from volseg.core.grid import World
 from volseg.core.regions import Region, Shape
 from volseg.core.units import LENGTHS, TIMES, format_bytes, unit_name, unit_ratio
-from volseg.errors import InputError
+from volseg.errors import InputError, Note
 
 PIECE_BYTES = 2**22
 RAW_COST = 0.15
@@ -126,7 +126,7 @@ class Stored:
     labels: bool = False  # whether the file says that its values are labels
     assumed: str = ""  # axes whose names are a convention, not the file's word
     assumed_spacing: str = ""  # axes whose step nobody measured
-    notes: tuple[str, ...] = ()  # what else the user should know was assumed
+    notes: tuple[Note, ...] = ()  # what else the user should know was assumed
     record: dict[str, Any] | None = None  # what volseg stored with its own output
     folder: Path | None = None  # the store or the folder of slices, which no output may enter
     stamp: Any = None  # of the original, when the reader's file is a copy
@@ -273,7 +273,7 @@ def choose(names: list[str], wanted: str | None, name: str, kind: str) -> str:
         raise InputError(f"{name} is {kind} that holds no array of two or more dimensions.")
     listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
     problem = f"has no image {wanted!r}" if wanted else f"is {kind} with {len(names)} images"
-    raise InputError(f"{name} {problem}. Pick one with --dataset: {listed}.")
+    raise InputError(f"{name} {problem}. Pick one with `volseg.open(dataset=)`: {listed}.")
 
 
 def optional_module(module: str, extra: str, path: Path) -> Any:

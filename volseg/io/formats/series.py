@@ -38,7 +38,8 @@ def _turned(volume: Volume) -> Volume:
         return dataclasses.replace(volume, grid=_without_time(volume.grid))
     if source.channels > 1:
         raise InputError(
-            f"{volume.name} has both time points and channels. Pick one with --time or --channels."
+            f"{volume.name} has both time points and channels. Pick one with `volseg.open(time=)` "
+            "or `volseg.open(channels=)`."
         )
     if isinstance(source, InGraph):
         source = InGraph(source.array.swapaxes(0, 1), source.paths)
@@ -55,7 +56,7 @@ def _turned(volume: Volume) -> Volume:
         source = turned.select(
             (slice(0, 1), *(slice(0, n) for n in source.shape[1:])), range(source.shape[0])
         )
-    notes = tuple(note for note in volume.notes if "the axes of" not in note)
+    notes = tuple(note for note in volume.notes if note.keyword != "axes")
     axes = volume.array_axes.replace("c", "1").replace("t", "c")
     return dataclasses.replace(
         volume, source=source, grid=_without_time(volume.grid), notes=notes, array_axes=axes

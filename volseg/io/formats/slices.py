@@ -88,7 +88,7 @@ def read_files(candidates: list[Path], name: str, level: int, dataset: str | Non
         stored: Stored = format_module("tiff").read(tiff, name, level, dataset, whole_set=True)
         return stored
     if level or dataset is not None:
-        raise InputError(f"{name} is one stack of slices, so it has no --level or --dataset.")
+        raise InputError(f"{name} is one stack of slices, so it has no `level=` or `dataset=`.")
     paths = one_series(images, name)
     first = _open_slice(paths[0])
     if len(paths) == 1:

@@ -5,6 +5,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from volseg.core.units import LENGTHS, TIMES, unit_name, unit_ratio
+from volseg.errors import Note
 from volseg.io.formats.reader import Stored
 
 _RESOLUTION_UNITS = {2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
@@ -132,8 +133,6 @@ def _drop_print_size(stored: Stored, sizes: dict[str, float], unit: str | None) 
         whole < _LEAST_SCANNER_DPI if unit == "inch" else whole in _SCREEN_DPI + _PAPER_DPI
     )
     if for_print and whole not in _SCREEN_DPI:
-        stored.notes += (
-            f"Took a resolution of {whole} dots per inch for a print setting, not a pixel size. "
-            "--spacing gives the size.",
-        )
+        text = f"Took a resolution of {whole} dots per inch for a print setting, not a pixel size."
+        stored.notes += (Note("spacing", text),)
     return for_print

@@ -124,7 +124,7 @@ def pick_image(
     index, position = places[int(choose(list(map(str, numbers)), dataset, name, kind))]
     levels = every[index].levels
     if not 0 <= level < len(levels):
-        raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no --level {level}.")
+        raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no `level={level}`.")
     series = levels[level]
     kept = [n for n, axis in enumerate(series.axes) if axis not in _POSITION_AXES]
     shape, axes = tuple(series.shape[n] for n in kept), "".join(series.axes[n] for n in kept)

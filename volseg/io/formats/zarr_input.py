@@ -44,7 +44,7 @@ def read(location: Any, name: str, level: int = 0, dataset: str | None = None) -
         if isinstance(node, zarr.Array):
             stored = _array_in_context(node, location, name)
             if level or dataset is not None:
-                raise InputError(f"{name} is one array, so it has no --level or --dataset.")
+                raise InputError(f"{name} is one array, so it has no `level=` or `dataset=`.")
         else:
             stored = _group(node, name, level, dataset)
     if isinstance(location, Path):
@@ -96,7 +96,7 @@ def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
         ]
         if dataset.strip("/") not in paths:
             if level:
-                raise InputError(f"{name} has no pyramid, so it has no --level {level}.")
+                raise InputError(f"{name} has no pyramid, so it has no `level={level}`.")
             return _variable(node, group if "/" not in dataset.strip("/") else None, name)
         level = level or paths.index(dataset.strip("/"))
     if "multiscales" in ome:
@@ -137,7 +137,9 @@ def _listed(group: Any, name: str) -> list[str]:
     with contextlib.suppress(Exception):  # Each protocol has its own way to refuse.
         if names := _images(group):
             return names
-    raise InputError(f"{name} is a Zarr group that lists no image. Name one with --dataset.")
+    raise InputError(
+        f"{name} is a Zarr group that lists no image. Name one with `volseg.open(dataset=)`."
+    )
 
 
 def _images(group: Any) -> list[str]:
@@ -156,7 +158,7 @@ def _images(group: Any) -> list[str]:
 def _multiscale(group: Any, ome: dict[str, Any], name: str, level: int) -> Stored:
     version, levels = ome_zarr.version_of(ome, name), ome["multiscales"][0]["datasets"]
     if not 0 <= level < len(levels):
-        raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no --level {level}.")
+        raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no `level={level}`.")
     stored = _variable(group[levels[level]["path"]], None, name)
     stored.format = f"OME-Zarr {version}"
     ome_zarr.describe(stored, group, ome, level, name)

@@ -113,12 +113,13 @@ class Destination(ABC):
     def _check_image(self, found: Record | None, name: str, journal: Journal | None) -> None:
         if found is None:
             raise InputError(
-                f"{name} already exists and volseg did not write it, so even --overwrite "
+                f"{name} already exists and volseg did not write it, so even `overwrite=True` "
                 "will not replace it. Choose another name, or delete it."
             )
         if not self._may_replace(found, journal):
             raise InputError(
-                f"{name} already exists. Add --overwrite to replace it, or choose another name."
+                f"{name} already exists. Add `overwrite=True` to replace it, or choose another "
+                "name."
             )
 
     def unfinished(self) -> Record | None:
@@ -137,7 +138,7 @@ class Destination(ABC):
         if changed and not self.overwrite:
             raise InputError(
                 f"{self.name} is an unfinished run whose {' and '.join(changed)} differed. Repeat "
-                "the original command to resume it, or add --overwrite to start again."
+                "the original command to resume it, or add `overwrite=True` to start again."
             )
         return None if changed else record
 

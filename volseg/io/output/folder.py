@@ -38,14 +38,14 @@ class Folder(Destination):
     ) -> None:
         self.suffix = "." + suffix.lstrip(".")
         if self.suffix not in SUFFIXES:
-            raise InputError(f"--suffix must be one of {', '.join(SUFFIXES)}, not {suffix}.")
+            raise InputError(f"`suffix=` must be one of {', '.join(SUFFIXES)}, not {suffix}.")
         super().__init__(location, inputs, overwrite)
 
     def _locate(self) -> None:
         if split_suffix(self.path.name)[2] or self.path.is_file():
             raise InputError(
                 f"The output is a folder, and {self.name} names a file or an image. Name a "
-                "folder; --suffix picks the format of the images in it."
+                "folder; `suffix=` picks the format of the images in it."
             )
         self.holds_zarr = self.suffix.endswith(".zarr")
         self.home = self.folder = self.path
@@ -65,8 +65,8 @@ class Folder(Destination):
         old = self.result()
         if old and not self._may_replace(old, journal):
             raise InputError(
-                f"{self.name} already holds a result. Add --overwrite to replace it, or choose "
-                "another folder."
+                f"{self.name} already holds a result. Add `overwrite=True` to replace it, or "
+                "choose another folder."
             )
         manifests = [old] if old else []
         if journal and journal.arriving:  # The entries may be half of one and half of the other.
@@ -77,8 +77,8 @@ class Folder(Destination):
             ours = old if name == MANIFEST else any(_is_ours(path, each) for each in manifests)
             if os.path.lexists(path) and not ours:
                 raise InputError(
-                    f"{typed} already exists and is not as volseg wrote it, so even --overwrite "
-                    "will not replace it. Choose another folder, or delete it."
+                    f"{typed} already exists and is not as volseg wrote it, so even "
+                    "`overwrite=True` will not replace it. Choose another folder, or delete it."
                 )
 
     def _leaving(self, arriving: Sequence[str]) -> list[str]:

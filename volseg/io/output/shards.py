@@ -164,7 +164,7 @@ class ShardSink:
                     if not (steps.min() >= 0 and steps.max() < 256):
                         raise InputError(
                             f"The {name} has values that are NaN or outside 0 to 1, which steps of "
-                            "1/255 cannot hold. Save it with --precision float32."
+                            "1/255 cannot hold. Save it with `precision='float32'`."
                         )
                     plane[...] = steps
         else:

@@ -45,7 +45,8 @@ def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) ->
     if channels > MAX_CHANNELS:
         raise InputError(
             f"{inputs.name} has {channels} channels, and the limit is {MAX_CHANNELS}. "
-            "Pick some with --channels, or if that axis is z or t, say so with --axes."
+            "Pick some with `volseg.open(channels=)`, or if that axis is z or t, say so with "
+            "`axes=`."
         )
     runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
     source, reach = inputs.with_priors(None)[0], reach_of(voxel)

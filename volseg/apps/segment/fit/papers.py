@@ -72,7 +72,7 @@ def histograms(mosaic: Mosaic, labels: np.ndarray, count: int, scale: Scale) -> 
     if channels > histogram.MAX_CHANNELS:
         raise InputError(
             f"Histograms hold up to {histogram.MAX_CHANNELS} channels, not {channels}. "
-            "Pick some with --channels, or use another family."
+            "Pick some with `volseg.open(channels=)`, or use another family."
         )
     values = mosaic.flat(mosaic.values)
     limits = np.quantile(values, [1e-4, 1 - 1e-4], axis=1)

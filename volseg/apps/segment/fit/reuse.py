@@ -96,7 +96,7 @@ def _check_scale(model: Model, scene: Scene) -> np.ndarray:
         raise InputError(
             f"{name} is on another intensity scale than the model: its classes lie near "
             f"{_listed(seen.means)}, and the model's at {_listed(known)}. "
-            "Add --adapt to rescale the model, or fit a new one."
+            "Add `adapt=True` to rescale the model, or fit a new one."
         )
     return unmoved if model.brightness else offset
 
@@ -118,7 +118,7 @@ def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runne
     if fresh.classes < model.classes or fresh.mixture.weights.min() <= plain.EMPTY_SHARE:
         raise InputError(
             f"{inputs.name} shows fewer than the model's {model.classes} classes, so it does not "
-            "tell its scale. Leave out --adapt."
+            "tell its scale. Leave out `adapt=True`."
         )
     old = model.means if inputs.others else model.means[model.mixture.order]
     centred = old - old.mean(0)

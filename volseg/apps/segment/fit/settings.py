@@ -55,7 +55,7 @@ class Fitting:
             for name, value in _fixed_classes(self.classes, self.means, self.thresholds).items():
                 settle(name, value)
         if isinstance(self.classes, str) and self.classes != "auto":
-            raise InputError(f"--classes takes a number or auto, not {self.classes!r}.")
+            raise InputError(f"`classes=` takes a number or auto, not {self.classes!r}.")
         if not isinstance(self.classes, Model | str):
             settle("classes", checked_count("classes", self.classes, 2, MAX_CLASSES))
         if isinstance(self.bias, bool):
@@ -80,7 +80,7 @@ class Fitting:
             raise InputError("A given model fixes the family and covariance, and is not refitted.")
         if self.adapt and not self.given:
             raise InputError(
-                "--adapt goes with --model, whose classes it moves to this image's scale."
+                "`adapt=True` goes with `model=`, whose classes it moves to this image's scale."
             )
         if self.preset == "photograph" and (
             self.fixes_classes or self.family or self.every_voxel or self.covariance == "tied"
@@ -164,7 +164,7 @@ class Fitting:
 def _fixed_classes(classes: Any, means: Any, thresholds: Any) -> dict[str, Any]:
     """The settings that the user's means or thresholds amount to."""
     if means is not None and thresholds is not None:
-        raise InputError("Give either --means or --thresholds.")
+        raise InputError("Give either `means=` or `thresholds=`.")
     name, given = ("means", means) if thresholds is None else ("thresholds", thresholds)
     try:
         values = np.array(given, float, ndmin=1)
@@ -174,7 +174,7 @@ def _fixed_classes(classes: Any, means: Any, thresholds: Any) -> dict[str, Any]:
         raise InputError(f"The {name} are finite numbers, one a class and channel, not {given!r}.")
     count, rows = len(values) + (name == "thresholds"), values.reshape(len(values), -1)
     if classes not in (None, count):
-        raise InputError(f"These {name} make {count} classes. Leave out --classes and --model.")
+        raise InputError(f"These {name} make {count} classes. Leave out `classes=` and `model=`.")
     if count < 2 or len(np.unique(rows, axis=0)) < len(rows):
         raise InputError(f"The {name} must differ, and make at least two classes: not {given!r}.")
     if name == "means":
