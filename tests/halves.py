@@ -38,8 +38,8 @@ class Halves:
     def job(self):
         return Job("halve", self.inputs.sources(), self.split, self.outputs)
 
-    def split(self, blocks, keep):
-        return {"label": 1 + (blocks[0] > self.level), "share": blocks[0]}
+    def split(self, block):
+        return {"label": 1 + (block["image"] > self.level), "share": block["image"]}
 
     def compose(self, record, results, runner):
         share = results["share"].read(regions.whole(self.grid.shape))

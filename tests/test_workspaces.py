@@ -9,6 +9,7 @@ from painting import grains
 
 import volseg
 from volseg.core import regions
+from volseg.engine.block import Block
 from volseg.io.arrays import origin_of
 
 RANDOM = np.random.default_rng(0)
@@ -48,10 +49,10 @@ def scribbled(shape, channels, **options):
 def test_a_block_stays_within_its_workspace(make):
     job = origin_of(make()).maker[0].job()
     whole = regions.whole(job.shape)
-    blocks = [source.read(whole)[:, 0] for source in job.sources]
-    job.function([block[:, :1, :9, :60] for block in blocks], regions.whole((1, 9, 60)))  # compiles
+    arrays = {name: source.read(whole)[:, 0] for name, source in job.sources.items()}
+    job.function(Block.of(**{name: a[:, :1, :9, :60] for name, a in arrays.items()}))  # compiles
     tracemalloc.start()
-    results = job.function(blocks, whole[1:])
+    results = job.function(Block.of(**arrays))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     allowed = job.workspace + job.workspace_per_voxel * math.prod(job.shape)

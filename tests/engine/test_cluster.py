@@ -16,7 +16,8 @@ from distributed import Client
 from support import finished_shards, labels_at, noisy, start, wait_for, write_zarr
 
 import volseg
-from volseg.engine.runner import Task, open_runner
+from volseg.engine.passes import Pass
+from volseg.engine.runner import open_runner
 
 ROOT = Path(volseg.__file__).parents[1]
 
@@ -77,7 +78,7 @@ def test_a_silent_worker_holds_up_neither_the_check_nor_its_tasks(cluster, tmp_p
     cluster.worker()
     silent = cluster.worker()
 
-    def freeze_once(sources, process):
+    def freeze_once(block, process):
         if os.getpid() == process and not (tmp_path / "frozen").exists():
             (tmp_path / "frozen").touch()
             os.kill(process, signal.SIGSTOP)
@@ -87,7 +88,7 @@ def test_a_silent_worker_holds_up_neither_the_check_nor_its_tasks(cluster, tmp_p
         dask.config.set({"distributed.comm.timeouts.connect": "3s"}),
         open_runner(scheduler=cluster.address) as runner,
     ):
-        ran = runner.gather("freeze", freeze_once, [Task([], (), (silent.pid,))] * 6)
+        ran = list(Pass("freeze", {}, freeze_once).map(runner, [()] * 6, [silent.pid] * 6))
         assert len(ran) == 6 and silent.pid not in ran and (tmp_path / "frozen").exists()
         silent.send_signal(signal.SIGCONT)
         wait_for(lambda: runner.survey() or not runner.silent)
@@ -134,7 +135,7 @@ def test_a_worker_s_allocator_is_left_as_it_was(client):
         return before - process.memory_info().rss > 2**23
 
     with open_runner() as runner:
-        runner.gather("nothing", lambda sources: None, [Task([], (), ())] * 4)
+        list(Pass("nothing", {}, lambda block: None).map(runner, [()] * 4))
     assert all(client.run(returns_freed_memory).values())
 
 

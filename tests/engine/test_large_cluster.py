@@ -15,7 +15,8 @@ from distributed import Client, LocalCluster, get_worker
 from support import wait_for
 
 from volseg.core import regions
-from volseg.engine.runner import BASE_BYTES, Task, open_runner
+from volseg.engine.passes import Pass
+from volseg.engine.runner import BASE_BYTES, open_runner
 from volseg.engine.source import InGraph
 
 GB = 10**9
@@ -56,7 +57,7 @@ def test_a_hundred_small_workers_all_have_a_share_in_the_plan(cli, tmp_path):
         assert planned("--workers", 150) == 150
 
 
-def crowding(sources, together):
+def crowding(block, together):
     """How many tasks share this worker, once `together` of them have started in the cluster."""
     worker = get_worker()
     tally = worker.extensions["tally"]
@@ -74,11 +75,11 @@ def crowding(sources, together):
 @pytest.mark.parametrize(("in_graph", "together"), [(False, 16 * 3), (True, 3)])
 def test_each_worker_runs_as_many_tasks_as_fit_in_its_own_memory(in_graph, together):
     tally = SimpleNamespace(lock=threading.Lock(), started=0, inside=Counter())
-    sources = [InGraph(da.zeros((1,) * 5))] * in_graph
-    tasks = [Task(sources, regions.whole((1,) * 4), (together,))] * 100
+    sources = {"image": InGraph(da.zeros((1,) * 5))} if in_graph else {}
+    crowd = Pass("crowd", sources, crowding, workspace=GB // 3 - 8)
     with cluster_of(16, 8) as cluster, open_runner(memory=BASE_BYTES + GB) as runner:
         for worker in cluster.workers.values():
             worker.extensions["tally"] = tally
-        found = runner.gather("crowd", crowding, tasks, task_bytes=GB // 3)
+        found = list(crowd.map(runner, [regions.whole((1,) * 4)] * 100, [together] * 100))
     assert max(count for _, count in found) == 3
     assert in_graph or len({worker for worker, count in found if count == 3}) == 16

@@ -12,6 +12,7 @@ from zarr.storage import LocalStore
 
 import volseg
 from volseg.engine import runner
+from volseg.engine.passes import Pass
 from volseg.io.inputs import Inputs
 
 
@@ -96,11 +97,11 @@ def test_blocks_outside_the_mask_are_not_read(model, tmp_path, chunk_reads):
 def test_tasks_hold_blas_to_one_thread():
     from threadpoolctl import threadpool_info
 
-    def threads(sources):
+    def threads(block):
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     with runner.open_runner() as threaded:
-        assert threaded.gather("look", threads, [runner.Task([], (), ())]) == [{1}]
+        assert list(Pass("look", {}, threads).map(threaded, [()])) == [{1}]
 
 
 def test_overlapping_tasks_keep_the_blas_limit_and_the_last_one_lifts_it():

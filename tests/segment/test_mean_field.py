@@ -12,7 +12,7 @@ from support import noisy
 import volseg
 from volseg.apps.segment import mean_field_kernel
 from volseg.apps.segment.mean_field import OUTLIER_WIDTHS, Posterior, Sweeps
-from volseg.core import regions
+from volseg.engine.block import Block
 from volseg.stats.mixture import Mixture
 
 
@@ -73,7 +73,7 @@ def test_the_kernel_equals_the_formula(shape, sizes, tied, seed):
     sweeps = Sweeps(int(random.integers(2, 5)), 3, *taps, *random.uniform(0.6, 1.3, 10))
     image = random.normal(9, 2.5, (channels, *shape))
     image[:, random.random(shape) < 0.1] = np.nan
-    found = Posterior(classes, sweeps, ("probability",))([image], regions.whole(shape))
+    found = Posterior(classes, sweeps, ("probability",))(Block.of(image))
     np.testing.assert_allclose(found["probability"], naive(image, classes, sweeps), atol=2e-3)
 
 

@@ -8,14 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from volseg.core import regions
-from volseg.core.regions import Region, Shape
+from volseg.engine.block import Block
+from volseg.engine.passes import Pass
 from volseg.engine.source import Source
 from volseg.errors import InputError
 
-# Takes one array (c, z, y, x) a source, and the (z, y, x) slices of it that are wanted. Gives one
-# array (c, z, y, x) an output, for those voxels alone. A block's faces are the image's faces as
-# far as the function can tell, and the halo keeps the false ones away from the wanted voxels.
-BlockFunction = Callable[[Sequence[np.ndarray], Region], Mapping[str, np.ndarray]]
+# Gives one array (c, z, y, x) an output, by name, for the block's cell alone.
+type BlockFunction = Callable[[Block], Mapping[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -32,33 +31,38 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Job:
-    name: str  # a verb, which names the tasks in the dashboard
-    sources: tuple[Source, ...]
-    function: BlockFunction
+class Job(Pass[Mapping[str, np.ndarray]]):
+    """A pass whose block function gives images. The engine chooses its cells."""
+
     outputs: tuple[Output, ...]
-    halo: Shape = (0, 0, 0, 0)
-    masked: bool = False  # the last source is a mask, and every output is 0 outside it
-    workspace: int = 0  # bytes that the function needs whatever the block's size
-    workspace_per_voxel: int = 0  # and for each voxel that it is given
+    masked: bool = False  # every output is 0 outside any mask, so blocks there are skipped
     preparing: int = 0  # bytes that the steps before the first block need, such as a fit
 
     @property
-    def shape(self) -> Shape:
-        return self.sources[0].shape
+    def compute(self) -> BlockFunction:
+        """The function as it is run."""
+        skipping = functools.partial(_unless_masked_out, self.function, self.outputs)
+        return skipping if self.masked else self.function
 
-    def compute(
-        self, region: Region, readers: Sequence[Callable[[Region], np.ndarray]], shape: Shape
-    ) -> Mapping[str, np.ndarray]:
-        """The outputs (c, z, y, x) on a region of one frame, from each source's ``read``."""
-        wide = regions.widen(region, self.halo, shape)
-        keep = regions.within(region, wide)[1:]
-        blocks = [readers[-1](wide)[:, 0]] if self.masked else []
-        if blocks and not blocks[0][0][keep].any():
-            extent = regions.extent(keep)
-            return {out.name: np.zeros((out.layers, *extent), out.dtype) for out in self.outputs}
-        others = readers[:-1] if self.masked else readers
-        return self.function([read(wide)[:, 0] for read in others] + blocks, keep)
+    def as_pass[Result](self, name: str, function: Callable[..., Result]) -> Pass[Result]:
+        """Another function of the same blocks, which needs as much memory."""
+        return Pass(
+            name,
+            self.sources,
+            function,
+            halo=self.halo,
+            workspace=self.workspace,
+            workspace_per_voxel=self.workspace_per_voxel,
+        )
+
+
+def _unless_masked_out(
+    function: BlockFunction, outputs: Sequence[Output], block: Block
+) -> Mapping[str, np.ndarray]:
+    if not block.masked_out:
+        return function(block)
+    extent = regions.extent(block.keep)
+    return {out.name: np.zeros((out.layers, *extent), out.dtype) for out in outputs}
 
 
 def check_names(names: tuple[str, ...], offered: Sequence[str]) -> None:
@@ -68,9 +72,9 @@ def check_names(names: tuple[str, ...], offered: Sequence[str]) -> None:
 
 def copy_job(name: str, sources: Sequence[Source], outputs: Sequence[Output]) -> Job:
     """The job whose outputs are its sources."""
-    names = [output.name for output in outputs]
-    return Job(name, tuple(sources), functools.partial(_copy, names), tuple(outputs))
+    named = {output.name: source for output, source in zip(outputs, sources, strict=True)}
+    return Job(name, named, _copy, tuple(outputs))
 
 
-def _copy(names: list[str], blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
-    return dict(zip(names, blocks, strict=True))
+def _copy(block: Block) -> dict[str, np.ndarray]:
+    return {name: block[name] for name in block.sources}

@@ -1,6 +1,5 @@
 """Dask arrays of sources and jobs."""
 
-import dataclasses
 import math
 import uuid
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from dask.array.overlap import ensure_minimum_chunksize
 
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
+from volseg.engine.block import Block, Sources
 from volseg.engine.job import Job
 from volseg.engine.plan import block_shape, suits_tiles
 from volseg.engine.source import InGraph, InMemory, Source
@@ -74,19 +74,22 @@ def _block_voxels(shape: Shape, voxel_bytes: int) -> float:
 
 def job_arrays(job: Job, block: int | tuple[int, ...] | None = None) -> dict[str, da.Array]:
     """Each output as a Dask array (c, t, z, y, x). One task a block computes them all."""
-    voxel_bytes = sum(source.voxel_bytes for source in job.sources)
+    voxel_bytes = sum(source.voxel_bytes for source in job.sources.values())
     voxel_bytes += sum(output.layers * output.dtype.itemsize for output in job.outputs)
     step = block_shape(job.shape, block, _block_voxels(job.shape, voxel_bytes))
     name = f"{job.name}-{uuid.uuid4().hex}"
-    graphs = [source for source in job.sources if source.in_graph]
+    graphs = [source for source in job.sources.values() if source.in_graph]
     if graphs and block is None:
         step = (1, *graphs[0].chunks[1:])
-    if graphs or not job.sources[0].cost or not all(map(suits_tiles, job.sources)):
+    if graphs or not job.lead.cost or not all(map(suits_tiles, job.sources.values())):
         packed = _overlapping(job, step, name)
     else:
         chunks = normalize_chunks((1, *step), (1, *job.shape))
         packed = da.map_blocks(
-            _Block(job, chunks[1:]), name=name, chunks=chunks, meta=np.empty((0,) * 5, object)
+            _Block(job, chunks[1:], job.sources),
+            name=name,
+            chunks=chunks,
+            meta=np.empty((0,) * 5, object),
         )
     return {
         output.name: da.map_blocks(
@@ -115,9 +118,9 @@ def _overlapping(job: Job, step: Shape, name: str) -> da.Array:
         )
     ]
     depth = [margin if len(axis) > 1 else 0 for axis, margin in zip(sizes, job.halo, strict=True)]
-    arrays = [source_array(source, "image", step).rechunk((-1, *sizes)) for source in job.sources]
+    arrays = [source_array(s, "image", step).rechunk((-1, *sizes)) for s in job.sources.values()]
     return da.map_overlap(
-        _Block(dataclasses.replace(job, sources=()), sizes),
+        _Block(job, sizes, {}),
         *arrays,
         depth=(0, *depth),
         boundary="none",
@@ -133,8 +136,9 @@ def _overlapping(job: Job, step: Shape, name: str) -> da.Array:
 class _Block:
     """Computes one block's outputs, from the blocks that it is given or from the job's sources."""
 
-    def __init__(self, job: Job, sizes: Sequence[Sequence[int]]) -> None:
-        self.job = job
+    def __init__(self, job: Job, sizes: Sequence[Sequence[int]], sources: Sources) -> None:
+        self.function, self.halo, self.names = job.compute, job.halo, list(job.sources)
+        self.sources = sources
         self.edges = [np.cumsum([0, *axis]).tolist() for axis in sizes]
         self.token = uuid.uuid4().hex
 
@@ -143,10 +147,13 @@ class _Block:
 
     def __call__(self, *blocks: np.ndarray, block_id: Shape = ()) -> Any:
         shape = tuple(edges[-1] for edges in self.edges)
-        region: Region = tuple(
+        cell: Region = tuple(
             slice(edges[at], edges[at + 1])
             for edges, at in zip(self.edges, block_id[1:], strict=True)
         )
-        wide = regions.widen(region, self.job.halo, shape)
-        sources = [InMemory(np.asarray(block), wide) for block in blocks] or self.job.sources
-        return self.job.compute(region, [source.read for source in sources], shape)
+        wide = regions.widen(cell, self.halo, shape)
+        sources = self.sources or {
+            name: InMemory(np.asarray(block), wide)
+            for name, block in zip(self.names, blocks, strict=True)
+        }
+        return self.function(Block(sources, wide, cell))

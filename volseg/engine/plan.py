@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from volseg.core import regions
 from volseg.core.regions import Shape
 from volseg.engine.job import Job
+from volseg.engine.passes import MAX_TASK_VOXELS
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source
 from volseg.errors import InputError
 
 LONG_ROWS = (0, 4, 2, 1)  # weights for `regions.grow`: kernels and readers are fastest along x
-MAX_TILE_VOXELS = 2**29  # some seconds of work, which is what a dead worker loses
 HEAVY_VOXEL_BYTES = 400  # past this, even a small block is long and costly work
 MAX_SLAB_BYTES = 2**30
 MIN_SLAB_DEPTH = 16
@@ -76,7 +76,7 @@ def make_plan(
     powers = (23, 21, 19, 16, 14) if job.workspace_per_voxel > HEAVY_VOXEL_BYTES else (23, 21, 19)
     blocks = {block_shape(shard_extent, block, 2**power) for power in powers}
     shapes = [(shard, False)]
-    if not any(source.in_graph for source in job.sources):
+    if not job.in_graph:
         shapes += [(tile, True) for tile in _tiles(job, shard, runner)]
     options = []
     for (tile, slabs), piece in itertools.product(shapes, sorted(blocks)):
@@ -94,7 +94,7 @@ def make_plan(
 
 
 def _tiles(job: Job, shard: Shape, runner: Runner) -> list[Shape]:
-    if not any(source.cost for source in job.sources):
+    if not any(source.cost for source in job.sources.values()):
         return []
     axes = [
         [edge * 2**power for power in range((count - 1).bit_length() + 1)]
@@ -102,19 +102,15 @@ def _tiles(job: Job, shard: Shape, runner: Runner) -> list[Shape]:
     ]
     tiles = [(1, *edges) for edges in itertools.product(*axes)]
     # Voxels in memory are sent with their task, which had better be small.
-    shipped = not runner.local and not all(source.cost for source in job.sources[:1])
-    limit = 0 if shipped else MAX_TILE_VOXELS
+    shipped = not runner.local and not job.lead.cost
+    limit = 0 if shipped else MAX_TASK_VOXELS
     return [t for t in tiles if t == shard or math.prod(regions.clip(t, job.shape)) <= limit]
 
 
-def _wide(job: Job, cell: Shape) -> Shape:
-    return regions.clip([n + 2 * h for n, h in zip(cell, job.halo, strict=True)], job.shape)
-
-
 def _slab_bytes(job: Job, shard: Shape, tile: Shape) -> int:
-    _, depth, rows, columns = _wide(job, tile)
+    _, depth, rows, columns = job.block_extent(tile)
     total = 0
-    for source in job.sources:
+    for source in job.sources.values():
         if source.cost:
             ahead = slab_depth(source)
             if not job.halo[1] and shard[1] % ahead == 0 and source.anchor[1] % ahead == 0:
@@ -125,10 +121,8 @@ def _slab_bytes(job: Job, shard: Shape, tile: Shape) -> int:
 
 
 def _block_bytes(job: Job, block: Shape) -> int:
-    read = sum(source.voxel_bytes for source in job.sources) + job.workspace_per_voxel
     written = sum(output.layers * output.dtype.itemsize for output in job.outputs)
-    fixed = job.workspace + max(source.overhead for source in job.sources)
-    return fixed + math.prod(_wide(job, block)) * read + math.prod(block) * written
+    return job.block_bytes(block) + math.prod(block) * written
 
 
 def rereads(shape: Shape, cell: Shape, halo: Shape, chunks: Shape, anchor: Shape) -> float:
@@ -147,7 +141,7 @@ def rereads(shape: Shape, cell: Shape, halo: Shape, chunks: Shape, anchor: Shape
 def _duration(job: Job, plan: Plan) -> float:
     cell = plan.tile if plan.slabs else plan.block
     cost = COMPUTE_COST * rereads(job.shape, plan.block, job.halo, (1,) * 4, (0,) * 4)
-    for source in job.sources:
+    for source in job.sources.values():
         repeats = rereads(job.shape, cell, job.halo, source.chunks, source.anchor)
         cost += source.cost * source.voxel_bytes * repeats
     tasks = math.prod(regions.counts(job.shape, plan.tile))

@@ -6,7 +6,7 @@ import itertools
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from typing import Any
 from volseg.core.progress import meter
 from volseg.core.regions import Region
 from volseg.core.units import format_bytes, parse_bytes
+from volseg.engine.block import Sources
 from volseg.engine.limits import usable_cores, usable_memory
 from volseg.engine.source import Source
 from volseg.errors import InputError
@@ -36,13 +37,13 @@ def tick(voxels: int = 0) -> None:
 class Task:
     """One call ``function(sources, *arguments)``, which reads no more of them than `region`."""
 
-    sources: Sequence[Source]
+    sources: Sources
     region: Region
     arguments: tuple[Any, ...]
     weight: int = 1
 
-    def parts(self) -> list[Any]:
-        return [source.part(self.region) for source in self.sources]
+    def parts(self) -> dict[str, Any]:
+        return {name: source.part(self.region) for name, source in self.sources.items()}
 
 
 class Runner(ABC):
@@ -106,48 +107,12 @@ class Runner(ABC):
         self.slots_for(task_bytes, name)
         numbered = enumerate(tasks)
         first = list(itertools.islice(numbered, 1))
-        in_graph = any(source.in_graph for _, task in first for source in task.sources)
+        in_graph = any(source.in_graph for _, task in first for source in task.sources.values())
         with meter(name.capitalize(), total, self.progress) as advance:
             every = itertools.chain(first, numbered)
             results = self._execute(name, function, every, task_bytes, in_graph, advance)
             with contextlib.closing(results):  # type: ignore[type-var]
                 yield results
-
-    def gather(
-        self, name: str, function: Callable[..., Any], tasks: Sequence[Task], task_bytes: int = 0
-    ) -> list[Any]:
-        """Every task's result, in the tasks' order."""
-        total = sum(task.weight for task in tasks)
-        with self.run(name, function, tasks, total, task_bytes) as results:
-            return [result for _, result in sorted(results, key=lambda pair: pair[0])]
-
-    def reduce(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        tasks: Iterable[Task],
-        total: int,
-        task_bytes: int = 0,
-    ) -> Any:
-        """Merge the results with their ``merge`` method, in a binary tree over the tasks' order.
-
-        The tree is the same whichever task ends first, so the rounding is too.
-        """
-        waiting: dict[tuple[int, int], Any] = {}
-        with self.run(name, function, tasks, total, task_bytes) as results:
-            for index, value in results:
-                level = 0
-                while (level, index ^ 1) in waiting:
-                    other = waiting.pop((level, index ^ 1))
-                    value = _merge(other, value) if index & 1 else _merge(value, other)
-                    level, index = level + 1, index >> 1
-                waiting[level, index] = value
-        return functools.reduce(_merge, (waiting[key] for key in sorted(waiting, reverse=True)))
-
-
-def _merge(first: Any, second: Any) -> Any:
-    """None stands for a task that found nothing."""
-    return second if first is None else first if second is None else first.merge(second)
 
 
 class _Stopped(Exception):
@@ -187,7 +152,7 @@ class Threads(Runner):
     ) -> Iterator[tuple[int, Any]]:
         slots, stop = self._slots_that_fit(task_bytes), threading.Event()
 
-        def call(parts: list[Source], arguments: tuple[Any, ...], left: int) -> Any:
+        def call(parts: Sources, arguments: tuple[Any, ...], left: int) -> Any:
             def listen(voxels: int) -> None:
                 nonlocal left
                 if stop.is_set():
@@ -229,12 +194,14 @@ def delay(name: str, function: Callable[..., Any], task: Task, *arguments: Any) 
     """A Delayed of ``function(task's sources, *arguments)``."""
     import dask
 
+    names = list(task.sources)
+
     def call(*parts: Source) -> Any:
         # As a closure, the arguments are kept from Dask, which would rebuild every dataclass.
-        return function(list(parts), *arguments)
+        return function(dict(zip(names, parts, strict=True)), *arguments)
 
     call.__name__ = name
-    return dask.delayed(call, pure=False)(*task.parts())
+    return dask.delayed(call, pure=False)(*task.parts().values())
 
 
 class _BlasLimit:

@@ -4,6 +4,7 @@ The tiles follow from the shape, the mask and the seed alone, never from chunks,
 Their grid starts at the corner of the mask's bounding box, so padding around it changes nothing.
 """
 
+import functools
 import hashlib
 import itertools
 import math
@@ -16,7 +17,9 @@ import numpy as np
 
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
-from volseg.engine.runner import Runner, Task, tick
+from volseg.engine.block import Block, Sources, valid_voxels
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner, tick
 from volseg.engine.source import Source
 
 SAMPLE_VALUES = 2**22  # voxels times channels
@@ -44,62 +47,58 @@ class Survey:
     occupied: np.ndarray  # one flag a cell
 
 
-def valid_voxels(blocks: Sequence[np.ndarray]) -> np.ndarray:
-    """Which voxels of an image block (c, ...), and of its mask if there is one, can be used."""
-    image, *mask = blocks
-    valid = np.isfinite(image).all(0) if image.dtype.kind == "f" else np.ones(image.shape[1:], bool)
-    return valid & mask[0][0] if mask else valid
-
-
-def survey(sources: Sequence[Source], runner: Runner, plateau: np.ndarray | None = None) -> Survey:
-    """Find the valid voxels that differ from `plateau`. A mask alone is its own image."""
-    shape, lead = sources[0].shape, sources[0]
+def survey(sources: Sources, runner: Runner, plateau: np.ndarray | None = None) -> Survey:
+    """Find the valid voxels that differ from `plateau`."""
+    image = sources["image"]
+    shape = image.shape
     cell = regions.grow((1,) * 4, shape, max(TILE_VOXELS, 2 * math.prod(shape) / MAX_MAP_CELLS))
-    voxel_bytes = sum(source.voxel_bytes for source in sources)
-    step = regions.grow(lead.chunks, shape, READ_BYTES / voxel_bytes)
-    tasks = (
-        Task(sources, piece, (piece, cell, plateau))
-        for piece in regions.cells(regions.whole(shape), step)
-    )
-    needed = math.prod(regions.clip(step, shape)) * (2 * voxel_bytes + 3) + lead.overhead
+    voxel_bytes = sum(source.voxel_bytes for source in sources.values())
+    function = functools.partial(_survey_block, cell, plateau)
+    search = Pass("survey", sources, function, workspace_per_voxel=voxel_bytes + 3)
     occupied, bounds = np.zeros(regions.counts(shape, cell), bool), None
-    total = math.prod(regions.counts(shape, step))
-    with runner.run("survey", _survey_piece, tasks, total, needed) as results:
-        for box, flags in (result for _, result in results if result):
-            bounds = regions.hull([bounds or box, box])
-            occupied[regions.covering(box, cell)] |= flags
+    results = search.map(runner, Cells.of_chunks(image, READ_BYTES / voxel_bytes))
+    for box, flags in filter(None, results):
+        bounds = regions.hull([bounds or box, box])
+        occupied[regions.covering(box, cell)] |= flags
     return Survey(bounds, cell, occupied)
+
+
+def survey_mask(mask: Source, runner: Runner) -> Survey:
+    return survey({"image": mask}, runner, np.array([False]))
 
 
 def any_inside(mask: Source, runner: Runner) -> bool:
     """Whether a mask has a voxel on. The search starts in the middle, where masks mostly do."""
-    step = regions.grow(mask.chunks, mask.shape, READ_BYTES / 4)
-    middle = tuple(slice(n // 2, n // 2 + 1) for n in mask.shape)
-    first = regions.widen(middle, [edge // 2 for edge in step], mask.shape)
-    pieces = itertools.chain([first], regions.cells(regions.whole(mask.shape), step))
-    tasks = (Task([mask], piece, (piece,)) for piece in pieces)
-    total = 1 + math.prod(regions.counts(mask.shape, step))
-    with runner.run("survey", _any, tasks, total, 2 * math.prod(step) + mask.overhead) as results:
-        return any(found for _, found in results)
+    cells = Cells.of_chunks(mask, READ_BYTES / 4)
+    centre = tuple(slice(n // 2, n // 2 + 1) for n in mask.shape)
+    middle = regions.widen(centre, [edge // 2 for edge in cells.shape], mask.shape)
+    search = Pass("survey", {"mask": mask}, _any_inside, workspace_per_voxel=1)
+    return any(search.map(runner, [middle])) or any(search.map(runner, cells))
 
 
-def _any(sources: Sequence[Source], piece: Region) -> bool:
-    return bool(sources[0].read(piece).any())
+def _any_inside(block: Block) -> bool:
+    return bool(block.sources["mask"].read(block.cell).any())
 
 
-def _survey_piece(
-    sources: Sequence[Source], piece: Region, cell: Shape, plateau: np.ndarray | None
+def _read_frames(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+    """The image (c, t, z, y, x) and any mask (t, z, y, x), for a cell that may span frames."""
+    image, mask = block.sources["image"], block.sources.get("mask")
+    return image.read(block.cell), None if mask is None else mask.read(block.cell)[0]
+
+
+def _survey_block(
+    cell: Shape, plateau: np.ndarray | None, block: Block
 ) -> tuple[Region, np.ndarray] | None:
-    blocks = [source.read(piece) for source in sources]
-    found: Any = valid_voxels(blocks)
+    image, mask = _read_frames(block)
+    found: Any = valid_voxels(image, mask)
     if plateau is not None:
-        found &= (blocks[0] != plateau.reshape(-1, 1, 1, 1, 1)).any(0)
+        found &= (image != plateau.reshape(-1, 1, 1, 1, 1)).any(0)
     if not found.any():
         return None
     plane, depth = found.any((0, 1)), found.any((2, 3))
     lines = [np.flatnonzero(n) for n in (depth.any(1), depth.any(0), plane.any(1), plane.any(0))]
     inner = tuple(slice(int(line[0]), int(line[-1]) + 1) for line in lines)
-    box, flags = regions.shift(inner, regions.corner(piece)), found[inner]
+    box, flags = regions.shift(inner, regions.corner(block.cell)), found[inner]
     for axis, (part, edge) in enumerate(zip(box, cell, strict=True)):
         lines_first = np.moveaxis(flags, axis, 0)
         cuts = [regions.within(cut, (part,)) for cut in regions.cells((part,), [edge])]
@@ -108,7 +107,7 @@ def _survey_piece(
 
 
 def draw(
-    sources: Sequence[Source],
+    sources: Sources,
     runner: Runner,
     seed: int,
     weights: Sequence[float],
@@ -120,7 +119,7 @@ def draw(
     `weights` gives the relative length of a voxel along (z, y, x), or 0 for an axis along which
     neighbours tell nothing. `share` is of the usual size of a sample.
     """
-    image = sources[0]
+    image = sources["image"]
     bounds = where.bounds if where else regions.whole(image.shape)
     if bounds is None:
         return []
@@ -190,9 +189,9 @@ def _spread(bounds: Region, step: Shape, seed: int, where: Survey | None) -> Ite
 
 
 def read_tiles(
-    sources: Sequence[Source], chosen: list[Region], bounds: Region, runner: Runner
+    sources: Sources, chosen: list[Region], bounds: Region, runner: Runner
 ) -> list[Tile]:
-    image = sources[0]
+    image = sources["image"]
     # Tiles that share their chunks are read together, unless that would take much memory.
     near: dict[Shape, list[Region]] = defaultdict(list)
     for region in chosen:
@@ -203,24 +202,23 @@ def read_tiles(
     groups = []
     for group in near.values():
         groups += [group] if regions.size(regions.hull(group)) <= limit else [[r] for r in group]
-    tasks = [Task(sources, regions.hull(group), (group, bounds)) for group in groups]
-    largest = max((regions.size(task.region) for task in tasks), default=0)
-    needed = sum(largest * source.voxel_bytes + source.overhead for source in sources)
-    found = itertools.chain.from_iterable(runner.gather("sample", _read_group, tasks, needed))
+    reading = Pass("sample", sources, functools.partial(_read_group, bounds))
+    hulls = [regions.hull(group) for group in groups]
+    found = itertools.chain.from_iterable(reading.map(runner, hulls, groups))
     rank = {regions.corner(region): place for place, region in enumerate(chosen)}
     return sorted(found, key=lambda tile: rank[regions.corner(tile.region)])
 
 
-def _read_group(sources: Sequence[Source], group: list[Region], bounds: Region) -> list[Tile]:
-    around = regions.hull(group)
-    blocks = [source.read(around) for source in sources]
+def _read_group(bounds: Region, block: Block, group: list[Region]) -> list[Tile]:
+    image, mask = _read_frames(block)
     tiles = []
     for region in group:
         tick()
-        parts = [block[:, *regions.within(region, around)][:, 0] for block in blocks]
-        valid = valid_voxels(parts)
+        place = regions.within(region, block.cell)
+        values = image[:, *place][:, 0]
+        valid = valid_voxels(values, None if mask is None else mask[place][0])
         if valid.any():
-            tiles.append(Tile(parts[0].copy(), valid, region, bounds))
+            tiles.append(Tile(values.copy(), valid, region, bounds))
     return tiles
 
 

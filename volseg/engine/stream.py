@@ -1,14 +1,15 @@
 """Streaming a job to a sink, one tile a task."""
 
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
-from volseg.engine.job import Job
+from volseg.engine.block import Block, Sources
+from volseg.engine.job import BlockFunction, Job
 from volseg.engine.plan import Plan, slab_depth
 from volseg.engine.runner import Runner, Task, tick
 from volseg.engine.source import Source
@@ -37,56 +38,56 @@ def stream(
     voxels_left: int,
 ) -> None:
     """Write every shard whose corner is not in `done`."""
-    bare = dataclasses.replace(job, sources=())
+    writer = _TileWriter(job.compute, job.halo, job.shape, plan, sink)
 
     def tasks() -> Iterator[Task]:
         for tile in regions.cells(regions.whole(job.shape), plan.tile):
             shards = [s for s in regions.cells(tile, plan.shard) if regions.corner(s) not in done]
             if shards:
-                wide = regions.widen(regions.hull(shards), job.halo, job.shape)
-                weight = sum(map(regions.size, shards))
-                yield Task(job.sources, wide, (bare, job.shape, plan, sink, shards), weight)
+                wide = job.widened(regions.hull(shards))
+                yield Task(job.sources, wide, (wide, shards), sum(map(regions.size, shards)))
 
-    with runner.run(job.name, _write_tile, tasks(), voxels_left, plan.task_bytes) as results:
+    with runner.run(job.name, writer, tasks(), voxels_left, plan.task_bytes) as results:
         for _ in results:
             pass
 
 
-def _write_tile(
-    sources: Sequence[Source], job: Job, shape: Shape, plan: Plan, sink: Sink, shards: list[Region]
-) -> None:
-    wide = regions.widen(regions.hull(shards), job.halo, shape)
-    slabs = [_Slabs(source, wide) if plan.slabs and source.cost else None for source in sources]
-    readers = [(held or source).read for held, source in zip(slabs, sources, strict=True)]
-    for shard in shards:
-        for held in filter(None, slabs):
-            held.forget_before(shard[1].start - job.halo[1])
-        _write_shard(readers, job, shape, plan.block, sink, shard)
+@dataclasses.dataclass(frozen=True)
+class _TileWriter:
+    function: BlockFunction
+    halo: Shape
+    shape: Shape
+    plan: Plan
+    sink: Sink
+
+    def __call__(self, sources: Sources, tile: Region, shards: list[Region]) -> None:
+        slabs = {
+            name: _Slabs(source, tile)
+            for name, source in sources.items()
+            if self.plan.slabs and source.cost
+        }
+        for shard in shards:
+            for held in slabs.values():
+                held.forget_before(shard[1].start - self.halo[1])
+            self._write_shard({**sources, **slabs}, shard)
+
+    def _write_shard(self, sources: Sources, shard: Region) -> None:
+        arrays = self.sink.allocate(shard)
+        for cell in regions.cells(shard, self.plan.block, regions.corner(shard)):
+            self.sink.check_wanted()
+            wide, place = regions.widen(cell, self.halo, self.shape), regions.within(cell, shard)
+            for name, values in self.function(Block(sources, wide, cell)).items():
+                self.sink.fill(name, arrays[name][:, *place[1:]], values)
+            tick(regions.size(cell))
+        self.sink.write(shard, arrays)
 
 
-def _write_shard(
-    readers: Sequence[Callable[[Region], np.ndarray]],
-    job: Job,
-    shape: Shape,
-    step: Shape,
-    sink: Sink,
-    shard: Region,
-) -> None:
-    arrays = sink.allocate(shard)
-    for block in regions.cells(shard, step, regions.corner(shard)):
-        sink.check_wanted()
-        place = regions.within(block, shard)[1:]
-        for name, values in job.compute(block, readers, shape).items():
-            sink.fill(name, arrays[name][:, *place], values)
-        tick(regions.size(block))
-    sink.write(shard, arrays)
-
-
-class _Slabs:
+class _Slabs(Source):
     """Reads a tile in slabs of whole chunks along z, so that it decodes each chunk once."""
 
     def __init__(self, source: Source, tile: Region) -> None:
         self.source, self.tile = source, tile
+        self.shape, self.channels, self.dtype = source.shape, source.channels, source.dtype
         self.floor = tile[1].start
         self.held: dict[int, np.ndarray] = {}  # by the plane at which each slab ends
 

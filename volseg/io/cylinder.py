@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from volseg.core import regions
 from volseg.core.regions import Region
-from volseg.engine.runner import Runner, Task, tick
+from volseg.engine.block import Block
+from volseg.engine.passes import Pass
+from volseg.engine.runner import Runner, tick
 from volseg.engine.source import InMemory, Source
 from volseg.errors import InputError
 from volseg.io.volume import Volume
@@ -84,11 +86,13 @@ def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
     z_step, y_step, x_step = map(abs, image.grid.step[1:])
     scale = (z_step / x_step, y_step / x_step)
 
+    outline = Pass(
+        "outline", {"image": source}, _chords, workspace=fitting_memory(source), reads_blocks=False
+    )
+
     def chords_at(*planes: int) -> list[Chord]:
         slices = [(slice(0, 1), slice(z, z + 1), slice(0, height), slice(0, width)) for z in planes]
-        tasks = [Task([source], plane, (plane,)) for plane in slices]
-        found = runner.gather("outline", _chords, tasks, fitting_memory(source))
-        return [chord for plane in found for chord in plane]
+        return [chord for plane in outline.map(runner, slices) for chord in plane]
 
     chords = chords_at(*sorted({int(depth * (n + 0.5) / HEIGHTS) for n in range(HEIGHTS)}))
     for cut in _air_levels([profile for *_, profile in chords]):
@@ -191,9 +195,9 @@ def _wall_points(
     return np.array(points)
 
 
-def _chords(sources: Sequence[Source], plane: Region) -> list[Chord]:
+def _chords(block: Block) -> list[Chord]:
     """Each chord's z, the axis that it crosses, its place on that axis, and its smoothed values."""
-    (source,) = sources
+    source, plane = block.sources["image"], block.cell
     if regions.size(plane) * source.voxel_bytes <= PLANE_BYTES:
         source = InMemory(source.read(plane), plane)
     chords = []

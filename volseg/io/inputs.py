@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,8 @@ class Inputs:
     images: tuple[Volume, ...]  # the channels of one image
     mask: Volume | Cylinder | str | None = None  # text for a cylinder that is yet to be fitted
     uncropped: Grid | None = None
-    others: tuple[Inputs, ...] = ()  # read beside the image: guides, priors, further layers
+    # By name, what is read beside the image: guides, priors, further layers.
+    others: Mapping[str, Inputs] = dataclasses.field(default_factory=dict)
     flags: bool = False  # whether the image itself is read as a mask
     field: Field | None = None  # the bias to undo
     fills: tuple[Padding, ...] = ()  # which that leaves as they are
@@ -63,7 +65,7 @@ class Inputs:
     @property
     def volumes(self) -> tuple[Volume, ...]:
         own = (*self.images, *([self.mask] if isinstance(self.mask, Volume) else []))
-        return (*own, *(volume for other in self.others for volume in other.volumes))
+        return (*own, *(volume for other in self.others.values() for volume in other.volumes))
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -91,10 +93,10 @@ class Inputs:
         grid = dataclasses.replace(self.grid, dims=self.grid.dims_with(True), channel_names=())
         return Volume(source, grid, self.name)
 
-    def sources(self) -> tuple[Source, ...]:
-        """On the image's grid: itself, the others' sources, and last its mask if it has one."""
+    def sources(self) -> dict[str, Source]:
+        """On the image's grid: "image", each of the others under its name, and any "mask"."""
         image = masks.as_mask(self.images[0]) if self.flags else self.joined()
-        found = [image.source]
+        found = {"image": image.source}
         if self.field:
             frames, *shape = image.source.shape
             if self.field.shape != tuple(shape) or (
@@ -104,38 +106,43 @@ class Inputs:
                     f"The model's bias field belongs to an image of another shape than "
                     f"{self.name}. Add `bias=True` to fit it a new one."
                 )
-            found = [Corrected(image.source, self.field, self.fills)]
-        for other in self.others:
-            beside = (Volume(source, other.grid, other.name) for source in other.sources())
-            found += [masks.place(volume, image, self.uncropped) for volume in beside]
+            found["image"] = Corrected(image.source, self.field, self.fills)
+        for name, other in self.others.items():
+            volume = Volume(other.sources()["image"], other.grid, other.name)
+            found[name] = masks.place(volume, image, self.uncropped)
         if isinstance(self.mask, Volume):
-            found.append(masks.place(masks.as_mask(self.mask), image, self.uncropped))
+            found["mask"] = masks.place(masks.as_mask(self.mask), image, self.uncropped)
         elif self.mask is not None:
             assert isinstance(self.mask, Cylinder)
-            found.append(CylinderMask(self.mask, image.grid.shape))
-        return tuple(found)
+            found["mask"] = CylinderMask(self.mask, image.grid.shape)
+        return found
 
     def with_priors(
         self, field: Field | None, fills: tuple[Padding, ...] = (), bar: tuple[int, ...] = ()
-    ) -> tuple[Source, ...]:
-        """The corrected image with the others, which are priors, as channels; then any mask."""
-        image, *priors = dataclasses.replace(self, field=field, fills=fills).sources()
-        mask = [priors.pop()] if self.mask is not None else []
+    ) -> dict[str, Source]:
+        """The corrected image with the others, which are priors, as channels; and any mask."""
+        found = dataclasses.replace(self, field=field, fills=fills).sources()
+        if self.others:
+            found["image"] = WithPriors(found["image"], *map(found.pop, self.others))
         if bar:
-            mask = [WithoutRows(mask[0] if mask else Everywhere(image.shape), bar)]
-        return (WithPriors(image, *priors) if priors else image, *mask)
+            found["mask"] = WithoutRows(found.get("mask") or Everywhere(self.grid.shape), bar)
+        return found
 
-    def beside(self, other: Inputs) -> Inputs:
-        """These inputs with more to read, whose grid is checked now."""
+    def beside(self, name: str, other: Inputs) -> Inputs:
+        """These inputs with more to read, whose grid is checked now.
+
+        The other's image takes the name, and its own others become "name/their name".
+        """
         masks.place(other.images[0], self.images[0], self.uncropped)
-        added = (dataclasses.replace(other, others=()), *other.others)
-        return dataclasses.replace(self, others=(*self.others, *added))
+        nested = {f"{name}/{inner}": inputs for inner, inputs in other.others.items()}
+        others = {**self.others, name: dataclasses.replace(other, others={}), **nested}
+        return dataclasses.replace(self, others=others)
 
-    def with_flags(self, mask: Any, selection: Selection | None = None) -> Inputs:
+    def with_flags(self, name: str, mask: Any, selection: Selection | None = None) -> Inputs:
         """These inputs with a further mask among the others."""
         like = self.images[0].array_axes.replace("c", "")
         volume = open_companion(mask, self.images[0], selection or Selection(), like)
-        return self.beside(Inputs((volume,), flags=True))
+        return self.beside(name, Inputs((volume,), flags=True))
 
     def check_unchanged(self) -> None:
         """Each read checks its own files, but a copy in memory or in scratch is read only once."""
@@ -145,7 +152,7 @@ class Inputs:
 
     def stamp(self) -> dict[str, Any]:
         mask = self.mask.source.stamp() if isinstance(self.mask, Volume) else self.mask and CYLINDER
-        others = [other.stamp() for other in self.others]
+        others = [other.stamp() for other in self.others.values()]
         return {
             "input": digest([part.source.stamp() for part in self.images] + others),
             "mask": digest(mask),
@@ -167,7 +174,7 @@ class Inputs:
         mask = None
         if self.mask is not None:
             mask = Cylinder((0, 0), (0, 0), 0, (1, 1))
-        others = tuple(other.as_if_staged(runner) for other in self.others)
+        others = {name: other.as_if_staged(runner) for name, other in self.others.items()}
         return dataclasses.replace(self, images=images, mask=mask, others=others)
 
     def staged(self, runner: Runner, scratch: Scratch) -> Inputs:
@@ -178,7 +185,7 @@ class Inputs:
             mask = stage(mask, runner, scratch)
         elif isinstance(mask, str):
             mask = fit_cylinder(images[0], runner)
-        others = tuple(other.staged(runner, scratch) for other in self.others)
+        others = {name: other.staged(runner, scratch) for name, other in self.others.items()}
         return dataclasses.replace(self, images=images, mask=mask, others=others)
 
 

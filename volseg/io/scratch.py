@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import math
 import os
@@ -21,9 +22,10 @@ import numpy as np
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 from volseg.core.units import format_bytes
+from volseg.engine.block import Block
+from volseg.engine.passes import Pass
 from volseg.engine.plan import suits_tiles
-from volseg.engine.runner import Runner, Task, tick
-from volseg.engine.source import Source
+from volseg.engine.runner import Runner, tick
 from volseg.errors import InputError
 from volseg.io.formats.reader import RAW_COST, Loaded, Raw, Reader, native, reading
 from volseg.io.locks import try_lock
@@ -240,34 +242,24 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
             chunks=band,
             codecs=[zarr.codecs.ShardingCodec(chunk_shape=chunks, codecs=codecs)],
         )
-    tasks = [
-        Task(
-            [source],
-            regions.whole(source.shape),
-            (piece, box, band, array, marker),
-            regions.size(piece),
-        )
-        for index, piece in enumerate(
-            regions.cells(regions.whole(shape), _unit(reader, shape, band))
-        )
-        if not (marker := folder / f"copied-{index}").exists()
-    ]
-    runner.gather("unpack", _copy_bands, tasks, needed)
+    units = regions.cells(regions.whole(shape), _unit(reader, shape, band))
+    left = [unit for unit in units if not _marker(folder, unit).exists()]
+    # These cells are in the file's own axes, so the function reads for itself.
+    copying = functools.partial(_copy_bands, source, box, band, array, folder)
+    list(Pass("unpack", {}, copying, workspace=needed).map(runner, left))
     return Raw(array, 0, shape, native(reader.dtype)) if _stays_raw(source) else ZarrArray(array)
 
 
+def _marker(folder: Path, unit: Region) -> Path:
+    return folder / "-".join(["copied", *map(str, regions.corner(unit))])
+
+
 def _copy_bands(
-    sources: Sequence[Source],
-    piece: Region,
-    box: Region,
-    band: Sequence[int],
-    array: Any,
-    marker: Path,
+    source: InFile, box: Region, band: Sequence[int], array: Any, folder: Path, block: Block
 ) -> None:
     from volseg.io.formats.zarr_inline import run_here
 
-    (source,) = sources
-    assert isinstance(source, InFile)
+    piece, marker = block.cell, _marker(folder, block.cell)
     with contextlib.ExitStack() as stack:
         with reading(source.name):
             reader, offset = stack.enter_context(source.reader.in_order()), regions.corner(box)

@@ -16,8 +16,8 @@ from volseg.apps.scribbles.texture import ScaleSpace
 from volseg.apps.segment.recipe import voxel_of
 from volseg.core import regions
 from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.runner import Runner, Threads
-from volseg.engine.sample import valid_voxels
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
 
@@ -139,9 +139,8 @@ class Easel:
             wanted = regions.widen(
                 region, np.subtract(self._halo, (0, *scales.halo)).tolist(), self.shape
             )
-            blocks = [source.read(read)[:, 0] for source in self.inputs.sources()]
-            inner = regions.within(wanted, read)[1:]
-            space = ScaleSpace(blocks[0], valid_voxels(blocks), self.study.mixing, scales, inner)
+            block = Block(self.inputs.sources(), read, wanted)
+            space = ScaleSpace(block["image"], block.valid(), self.study.mixing, scales, block.keep)
             self._window = _Window(region, read, space)
         return region
 
@@ -154,7 +153,7 @@ class Easel:
         inner = regions.within(wide, window.read)[1:]
         layers = recipe.scorer.smoothed(*recipe.scorer.fused(window.space, inner, near), self.voxel)
         inside = ~np.isnan(window.space.colours[0][regions.within(window.region, window.read)[1:]])
-        labelling = Labelling(recipe.scorer, self.voxel, recipe.labels, ("label", "confidence"), 0)
+        labelling = Labelling(recipe.scorer, self.voxel, recipe.labels, ("label", "confidence"))
         kept = layers[:, *regions.within(window.region, wide)[1:]]
         results = labelling.decided(kept, inside, self.strokes.read(window.region)[0, 0])
         return results["label"][0, 0], results["confidence"][0, 0]

@@ -1,6 +1,7 @@
 """Slices of an image with their labels, computed on the spot by the job's own function."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Sequence
@@ -10,9 +11,9 @@ import numpy as np
 
 from volseg.core import regions
 from volseg.core.regions import Region
-from volseg.engine.job import Job
-from volseg.engine.runner import Runner, Task
-from volseg.engine.source import Source
+from volseg.engine.block import Block
+from volseg.engine.job import BlockFunction, Job
+from volseg.engine.runner import Runner
 
 SLICE_EDGE, TILE_EDGE = 512, 192
 TIMED_VOXELS = 2**22
@@ -59,45 +60,32 @@ def outlying(bounds: Region) -> dict[str, Region]:
 
 def compute(job: Job, planes: dict[str, Region], runner: Runner) -> list[View]:
     """The job must give the label and the confidence."""
-    bare, wide = dataclasses.replace(job, sources=()), regions.widen
-    tasks = [
-        Task(job.sources, wide(plane, job.halo, job.shape), (bare, job.shape, name, plane))
-        for name, plane in planes.items()
-    ]
-    return runner.gather("preview", _view, tasks, max(_needed(job, task) for task in tasks))
+    preview = job.as_pass("preview", functools.partial(_view, job.compute))
+    return list(preview.map(runner, list(planes.values()), planes))
 
 
-def _needed(job: Job, task: Task) -> int:
-    each = job.workspace_per_voxel + sum(source.voxel_bytes for source in job.sources)
-    return job.workspace + regions.size(task.region) * each + max(s.overhead for s in job.sources)
-
-
-def _view(
-    sources: Sequence[Source], job: Job, shape: tuple[int, ...], name: str, plane: Region
-) -> View:
-    results = job.compute(plane, [source.read for source in sources], shape)
-    extent = list(regions.extent(plane)[1:])
+def _view(function: BlockFunction, block: Block, name: str) -> View:
+    results, extent = function(block), list(regions.extent(block.keep))
     extent.remove(1)
-    layers = sources[0].read(plane)[0], results["label"], results["confidence"]
-    return View(name, plane, *(layer.reshape(extent) for layer in layers))
+    layers = block["image"][0][block.keep].copy(), results["label"], results["confidence"]
+    return View(name, block.cell, *(layer.reshape(extent) for layer in layers))
 
 
 def estimate_seconds(job: Job, bounds: Region, runner: Runner) -> float:
     """The whole job's reading and computing, from the time of one box in the middle."""
-    box = regions.grow(job.sources[0].chunks, job.shape, TIMED_VOXELS / job.sources[0].channels)
+    box = regions.grow(job.lead.chunks, job.shape, TIMED_VOXELS / job.lead.channels)
     box = regions.clip((1, *box[1:]), job.shape)
     middle = [(part.start + part.stop) // 2 for part in bounds]
     corner = [
         min(at // edge * edge, n - edge) for at, edge, n in zip(middle, box, job.shape, strict=True)
     ]
     region = regions.shift(regions.whole(box), corner)
-    bare = dataclasses.replace(job, sources=(), halo=(0, 0, 0, 0))
-    task = Task(job.sources, region, (bare, job.shape, region))
-    (seconds,) = runner.gather("time", _timed, [task], _needed(job, task))
+    timing = job.as_pass("time", functools.partial(_timed, job.compute))
+    (seconds,) = dataclasses.replace(timing, halo=(0, 0, 0, 0)).map(runner, [region])
     return seconds * regions.size(bounds) / math.prod(box) / runner.slots
 
 
-def _timed(sources: Sequence[Source], job: Job, shape: tuple[int, ...], region: Region) -> float:
+def _timed(function: BlockFunction, block: Block) -> float:
     began = time.perf_counter()
-    job.compute(region, [source.read for source in sources], shape)
+    function(block)
     return time.perf_counter() - began

@@ -1,6 +1,5 @@
 """Signs, on a coarse copy, that a scan is not the skull-stripped brain that it was said to be."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +8,10 @@ from volseg.apps.segment.model import Model
 from volseg.core import regions
 from volseg.core.grid import Grid
 from volseg.core.units import unit_ratio
-from volseg.engine.runner import Runner, Task
-from volseg.engine.source import Shrunk, Source
+from volseg.engine.block import Block, Sources, valid_voxels
+from volseg.engine.passes import Pass
+from volseg.engine.runner import Runner
+from volseg.engine.source import Shrunk
 from volseg.errors import InputError, warn
 
 COARSE_EDGE = 80
@@ -28,17 +29,17 @@ class Outline:
     litres: float | None
 
     @classmethod
-    def of(cls, sources: Sequence[Source], grid: Grid, runner: Runner) -> Outline:
+    def of(cls, sources: Sources, grid: Grid, runner: Runner) -> Outline:
         from scipy import ndimage
 
         step = np.abs(grid.step[1:])
         factors = np.maximum(np.max(step * grid.shape[1:]) / COARSE_EDGE // step, 1).astype(int)
-        coarse = [
-            Shrunk(s, (grid.shape[0], *factors.tolist()), False) for s in (sources[0], sources[-1])
-        ]
-        task = Task(coarse, regions.whole(coarse[0].shape), ())
-        ((values, inside),) = runner.gather("outline", _read, [task], 2 * coarse[0].overhead)
-        inside = inside & np.isfinite(values)
+        coarse = {
+            name: Shrunk(sources[name], (grid.shape[0], *factors.tolist()), False)
+            for name in ("image", "mask")
+        }
+        reading = Pass("outline", coarse, _read)
+        ((values, inside),) = reading.map(runner, [regions.whole(reading.shape)])
         boxes = ndimage.find_objects(inside.astype(np.uint8)) or [np.s_[:, :, :]]
         values, inside = values[boxes[0]], inside[boxes[0]]
         margin = [(int(length > 1),) * 2 for length in inside.shape]
@@ -85,5 +86,6 @@ class Outline:
             )
 
 
-def _read(sources: Sequence[Source]) -> list[np.ndarray]:
-    return [source.read(regions.whole(source.shape))[0, 0] for source in sources]
+def _read(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The first channel, and its valid voxels."""
+    return block["image"][0], valid_voxels(block["image"][:1], block.mask)

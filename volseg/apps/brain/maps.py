@@ -1,13 +1,12 @@
 """The block function that gives every map of a brain."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from volseg.apps.segment.model import Model
 from volseg.core import regions
-from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.job import BlockFunction
 from volseg.filters.blur import blur
 from volseg.stats.softmax import total
@@ -18,15 +17,15 @@ FREEDOM = 0.3  # how far a mixed voxel's fractions may stray from what its neigh
 
 @dataclass(frozen=True)
 class Maps:
-    """Takes the corrected image, the bias field and the mask."""
+    """Reads the corrected "image", the "bias" field and the mask."""
 
     classify: BlockFunction
     model: Model
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
-        image, field, mask = blocks
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        image, field, keep = block["image"], block["bias"], block.keep
         shape, model = regions.extent(keep), self.model
-        inside = mask[0] & np.isfinite(image).all(0)
+        inside = block.valid()
         maps = {"label": np.zeros((1, *shape), np.uint8)}
         names = [f"{kind}_{tissue}" for kind in ("probability", "fraction") for tissue in TISSUES]
         maps |= {name: np.zeros((1, *shape), np.float32) for name in names}
@@ -39,7 +38,7 @@ class Maps:
         place = tuple(slice(int(line[0]), int(line[-1]) + 1) for line in lines)
         box = regions.shift(place, regions.corner(keep))
         wide = regions.widen(box, (1, 1, 1), inside.shape)
-        found, within = self.classify([image, mask], wide), regions.within(box, wide)
+        found, within = self.classify(block.keeping(wide)), regions.within(box, wide)
         expected = blur(np.where(inside[wide], found["probability"], np.nan), self._taps)
         fractions = _fractions(expected[:, *within], image[0][box], model)
         maps["label"][0][place] = found["label"][0][within]

@@ -1,7 +1,7 @@
 """`volseg brain` as a recipe."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,12 @@ from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.segment.report import report
-from volseg.core import regions
 from volseg.core.grid import Grid
 from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.job import Job, Output
-from volseg.engine.runner import Runner, Task
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner
 from volseg.engine.source import Source, View
 from volseg.errors import InputError
 from volseg.io.correction import FieldMap
@@ -129,12 +130,12 @@ class Brain:
 
     def job(self) -> Job:
         job, model = self._segmentation.job(), self.model
-        image, mask = job.sources
         channels = self.inputs.joined().source.channels
+        field = FieldMap(model.field if model else None, job.shape, channels)
         return dataclasses.replace(
             job,
             name="brain",
-            sources=(image, FieldMap(model.field if model else None, job.shape, channels), mask),
+            sources={**job.sources, "bias": field},
             function=Maps(job.function, model) if model else job.function,
             outputs=self.outputs,
             halo=(0, *(margin + 1 for margin in job.halo[1:])),
@@ -145,11 +146,9 @@ class Brain:
         self, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
     ) -> dict[str, str]:
         grid, (counts,) = self.grid, record["counts"]
-        fractions = [results[f"fraction_{tissue}"] for tissue in TISSUES]
-        step = regions.grow(fractions[0].chunks, grid.shape, 2**22)
-        pieces = regions.cells(regions.whole(grid.shape), step)
-        tasks = [Task(fractions, piece, (piece,)) for piece in pieces]
-        sums = np.sum(runner.gather("volumes", _sums, tasks, 2**26), 0)
+        fractions = {tissue: results[f"fraction_{tissue}"] for tissue in TISSUES}
+        summing = Pass("volumes", fractions, _sums)
+        sums = summing.reduce(runner, Cells.of_chunks(summing.lead, 2**22), np.add)
         unit, size = summary.plain_unit(grid), grid.voxel_size
         rows = [
             (
@@ -169,5 +168,5 @@ class Brain:
         return {"volumes.csv": csv_text(COLUMNS, rows), "report.html": page}
 
 
-def _sums(sources: Sequence[Source], piece: Region) -> list[float]:
-    return [float(source.read(piece).sum(dtype=float)) for source in sources]
+def _sums(block: Block) -> np.ndarray:
+    return np.array([block[tissue].sum(dtype=float) for tissue in TISSUES])

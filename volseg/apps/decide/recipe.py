@@ -1,7 +1,7 @@
 """Layers as a recipe: the files that a chain of stages reads, and what it makes of them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from volseg.apps.segment.stages import (
     Fused,
     Given,
     Likelihood,
+    Nested,
     Reordered,
     Restricted,
     Smoothed,
@@ -24,7 +25,7 @@ from volseg.apps.segment.stages import (
     Staged,
 )
 from volseg.core.grid import Grid
-from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.job import BlockFunction, Job, Output, check_names
 from volseg.engine.runner import Runner
 from volseg.engine.sample import any_inside, fingerprint, probe
@@ -112,9 +113,10 @@ class Layering:
             return self
         if isinstance(mask, str) and mask == CYLINDER:
             raise InputError("Layers take a mask as a file or an array. An outline will do.")
-        inputs = self.inputs.with_flags(mask, selection)
-        masks = (*self.masks, inputs.others[-1].images[0])
-        return dataclasses.replace(self, inputs=inputs, stage=Restricted(self.stage), masks=masks)
+        name = _unused_name("mask", self.inputs)
+        inputs, stage = self.inputs.with_flags(name, mask, selection), Restricted(self.stage, name)
+        masks = (*self.masks, inputs.others[name].images[0])
+        return dataclasses.replace(self, inputs=inputs, stage=stage, masks=masks)
 
     def smoothed(
         self, spec: Filter | str, guide: Inputs | None = None, clamped: Any = None
@@ -127,11 +129,12 @@ class Layering:
         except InputError:
             chosen.check(guide is not None, noise is not None)
             guided = True
+        guide_name = clamped_name = None
         if guided and guide:
-            inputs = inputs.beside(guide)
+            inputs = inputs.beside(guide_name := _unused_name("guide", inputs), guide)
         if clamped is not None:
-            inputs = inputs.with_flags(clamped)
-        stage = Smoothed(self.stage, chosen, self.voxel, guided, clamped is not None, noise)
+            inputs = inputs.with_flags(clamped_name := _unused_name("clamped", inputs), clamped)
+        stage = Smoothed(self.stage, chosen, self.voxel, guide_name, clamped_name, noise)
         chosen.checked_halo(self.voxel)
         return dataclasses.replace(self, inputs=inputs, stage=stage)
 
@@ -147,12 +150,14 @@ class Layering:
                     f"{first.inputs.name} has {first.classes} classes and {part.inputs.name} has "
                     f"{part.classes}, so they cannot be fused."
                 )
-            inputs = inputs.beside(part.inputs)
         named = next((part for part in parts if part.class_names), first)
         # Text cannot be matched to numbers, so the first part of each kind keeps its order.
         leaders = {bool(part._words): part for part in reversed(parts) if part.class_names}
-        stages = tuple(_in_order_of(leaders.get(bool(part._words), part), part) for part in parts)
-        stage = Fused(stages, tuple(map(float, weights)))
+        stages = [_in_order_of(leaders.get(bool(part._words), part), part) for part in parts]
+        for index, part in enumerate(parts[1:], 1):
+            name = _unused_name("layers", inputs)
+            inputs, stages[index] = inputs.beside(name, part.inputs), Nested(stages[index], name)
+        stage = Fused(tuple(stages), tuple(map(float, weights)))
         return dataclasses.replace(first, inputs=inputs, stage=stage, class_names=named.class_names)
 
     def decided(self, method: Method, names: tuple[str, ...]) -> Layering:
@@ -213,7 +218,7 @@ class Layering:
         sources, names = self.inputs.sources(), tuple(output.name for output in self.outputs)
         function = Staged(self.stage, self.voxel, self.method, names)
         counted = self.labels == tuple(range(1, self.classes + 1)) or "label" not in names
-        channels = sum(source.channels for source in sources)
+        channels = sum(source.channels for source in sources.values())
         sweeps = self.method.sweeps if self.method else 0
         rings = ring_bytes(self.classes, self.classes + 1, sweeps) * 64 * 128
         return Job(
@@ -225,6 +230,11 @@ class Layering:
             workspace=2 * max(RING_BYTES, rings),
             workspace_per_voxel=4 * (LAYER_COPIES * self.classes + 2 * channels + 12),
         )
+
+
+def _unused_name(role: str, inputs: Inputs) -> str:
+    """A chain may have several masks, guides or sets of layers."""
+    return f"{role} {len(inputs.others)}"
 
 
 def _described(value: Any) -> Any:
@@ -263,7 +273,7 @@ class _Numbered:
     function: BlockFunction
     labels: tuple[int, ...]
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
-        results = dict(self.function(blocks, keep))
+    def __call__(self, block: Block) -> Mapping[str, np.ndarray]:
+        results = dict(self.function(block))
         table = np.array([0, *self.labels], np.min_scalar_type(max(self.labels)))
         return {**results, "label": table[results["label"]]}

@@ -1,7 +1,6 @@
 """Denoising as a recipe, and its function of one block."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from volseg.core import regions
 from volseg.core.grid import Grid, axis_weights
 from volseg.core.regions import Region, Shape
 from volseg.engine import sample
+from volseg.engine.block import Block, valid_voxels
 from volseg.engine.job import Job, Output
 from volseg.engine.runner import Runner
 from volseg.errors import InputError, warn
@@ -112,7 +112,7 @@ class Denoising:
         working = np.promote_types(image.dtype, np.float32).itemsize
         return Job(
             "denoise",
-            (image, *self.inputs.sources()[1:]),
+            {**self.inputs.sources(), "image": image},
             _Denoise(method, self.noise),
             self.outputs,
             halo=(0, *method.halo),
@@ -125,7 +125,7 @@ class Denoising:
 def _sample(inputs: Inputs, runner: Runner, seed: int, weights: list[float]) -> list[sample.Tile]:
     sources, where = inputs.sources(), None
     if inputs.mask is not None:
-        where = sample.survey(sources[1:], runner, np.array([False]))
+        where = sample.survey_mask(sources["mask"], runner)
         if where.bounds is None:
             raise InputError(
                 f"The mask covers no voxel of {inputs.name}. A mask is above 0 where to denoise."
@@ -152,11 +152,12 @@ class _Denoise:
     method: Patches | Levels
     noise: Noise | None
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
-        noise, result = self.noise, blocks[0][:, *keep].copy()
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        noise, keep = self.noise, block.keep
+        result = block["image"][:, *keep].copy()
         assert noise is not None
-        image = blocks[0][: len(noise.low)]
-        inside = sample.valid_voxels([image, *blocks[1:]])
+        image = block["image"][: len(noise.low)]
+        inside = valid_voxels(image, block.mask)
         if not (noise.noisy and inside[keep].any()):
             return {"image": result}
         with np.errstate(over="ignore", invalid="ignore"):

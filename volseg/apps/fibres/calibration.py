@@ -5,8 +5,8 @@ the estimates depend neither on memory and workers nor on the order in which the
 """
 
 import dataclasses
-import math
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +20,9 @@ from volseg.apps.fibres.scan import Scan
 from volseg.apps.fibres.tally import Tally
 from volseg.apps.fibres.tensors import MOST, SingleFibres
 from volseg.core import regions
-from volseg.core.regions import Region
-from volseg.engine.runner import Runner, Task
+from volseg.engine.block import Block, Sources
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner
 from volseg.engine.source import Channels, Source
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
@@ -72,35 +73,29 @@ class Evidence:
         return Evidence(*(a.merge(b) if hasattr(a, "merge") else a + b for a, b in pairs))
 
 
-def _tile(image: Source) -> regions.Shape:
+def _cells(image: Source) -> Cells:
     voxels = min(TILE_BYTES / 4 / image.channels, TILE_VOXELS)
-    return regions.grow((1,) * 4, image.shape, voxels, (0, 2, 2, 1))
+    shape = regions.grow((1,) * 4, image.shape, voxels, (0, 2, 2, 1))
+    return Cells(regions.whole(image.shape), shape)
 
 
-def task_bytes(image: Source) -> int:
-    wide = regions.clip(np.add(_tile(image), 2 * np.array(HALO)).tolist(), image.shape)
-    return math.prod(wide) * (image.voxel_bytes + 16 * image.channels + 200) + image.overhead
+def _pass[Result](name: str, sources: Sources, function: Callable[[Block], Result]) -> Pass[Result]:
+    per_voxel = 16 * sources["image"].channels + 200
+    return Pass(name, sources, function, halo=HALO, workspace_per_voxel=per_voxel)
 
 
-def _reduce(
-    name: str, function: Any, sources: Sequence[Source], runner: Runner, *arguments: Any
-) -> Any:
-    shape, step = sources[0].shape, _tile(sources[0])
-    tasks = (
-        Task(sources, wide, (wide, regions.within(tile, wide)[1:], *arguments))
-        for tile in regions.cells(regions.whole(shape), step)
-        for wide in [regions.widen(tile, HALO, shape)]
-    )
-    total = math.prod(regions.counts(shape, step))
-    return runner.reduce(name, function, tasks, total, task_bytes(sources[0]))
+def task_bytes(sources: Sources) -> int:
+    """The memory that one task of `calibrate` needs."""
+    return _pass("calibrate", sources, _brightness).block_bytes(_cells(sources["image"]).shape)
 
 
 def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner) -> Calibration:
     sources, masked = inputs.sources(), inputs.mask is not None
-    level = _typical(sources, masked, int(np.argmin(gradients.b)), runner)
-    decayed = 0.0 if masked else _typical(sources, masked, int(gradients.shells[0][0]), runner)
-    scan = Scan(gradients, level, decayed, bool(inputs.others), masked)
-    found: Evidence | None = _reduce("calibrate", _weigh, sources, runner, scan) if level else None
+    level = _typical(sources, int(np.argmin(gradients.b)), runner)
+    decayed = 0.0 if masked else _typical(sources, int(gradients.shells[0][0]), runner)
+    scan, mapped = Scan(gradients, level, decayed), "noise" in sources
+    weighing = _pass("calibrate", sources, functools.partial(_weigh, scan))
+    found = weighing.reduce(runner, _cells(sources["image"])) if level else None
     if found is None or found.voxels < FEWEST:
         raise InputError(
             f"The mask {inputs.mask_name} holds fewer than {FEWEST} voxels in which {inputs.name} "
@@ -115,10 +110,10 @@ def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner
             f"No voxel of {inputs.name} looks like a fibre, so it gives no response. Check the "
             "gradient table and the mask, or give `response=`."
         )
-    if scan.mapped and not found.mapped.counts.any():
+    if mapped and not found.mapped.counts.any():
         raise InputError(
-            f"The noise map {inputs.others[0].name} has no value above 0 where there is tissue. "
-            "Check the map, or leave `noise=` out."
+            f"The noise map {inputs.others['noise'].name} has no value above 0 where there is "
+            "tissue. Check the map, or leave `noise=` out."
         )
     noise = Noise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))
     sigma = np.where(singles.sigma > 0, singles.sigma, noise.sigma)
@@ -139,7 +134,7 @@ def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: Given) -> 
     if rician is None:
         rician = found.negative < REAL_VALUED * found.voxels * len(scan.gradients.shells[-1])
     lift = RICIAN_LIFT * rician
-    if scan.mapped or given.sigma:
+    if found.mapped.counts.any() or given.sigma:
         return Noise(given.sigma / scan.level if given.sigma else found.mapped.quantile(0.5), lift)
     sigma = max((found.rician if rician else found.gaussian).quantile(0.5) ** 0.5, QUIETEST)
     correlations = found.products[:, 0] / np.maximum(found.products[:, 1], 1)
@@ -152,37 +147,35 @@ def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: Given) -> 
     return noise
 
 
-def _typical(sources: Sequence[Source], masked: bool, volume: int, runner: Runner) -> float:
+def _typical(sources: Sources, volume: int, runner: Runner) -> float:
     """The median of one volume, without its background."""
-    image = sources[0]
+    image = sources["image"]
     if isinstance(image, InFile):
         image = image.select(regions.whole(image.shape), [volume])
     else:
         image = Channels([image], [volume])
-    tally: Tally = _reduce("survey", _brightness, [image, *[sources[-1]] * masked], runner)
+    tally = _pass("survey", {**sources, "image": image}, _brightness).reduce(runner, _cells(image))
     level = tally.quantile(0.995)
     for _ in range(5):
         level = tally.quantile(0.5, above=level / 4)
     return level
 
 
-def _brightness(sources: Sequence[Source], wide: Region, keep: Region) -> Tally:
-    values, *mask = (source.read(wide)[0, 0][keep] for source in sources)
-    return Tally.of(values[mask[0]] if mask else values)
+def _brightness(block: Block) -> Tally:
+    values = block["image"][0][block.keep]
+    return Tally.of(values if block.mask is None else values[block.mask[block.keep]])
 
 
-def _weigh(sources: Sequence[Source], wide: Region, keep: Region, scan: Scan) -> Evidence | None:
-    if scan.masked and not sources[-1].read(wide)[0, 0][keep].any():
+def _weigh(scan: Scan, block: Block) -> Evidence | None:
+    if block.masked_out:
         return None
-    blocks = [source.read(wide)[:, 0] for source in sources]
-    inside, sigma = scan.inside(blocks), scan.sigma(blocks, 0.0)
+    inside, sigma, keep = scan.inside(block), scan.sigma(block, 0.0), block.keep
     own = np.zeros_like(inside)
     own[keep] = inside[keep]
     if not own.any():
         return None
-    image = np.zeros(blocks[0].shape, np.float32)
-    np.multiply(blocks[0], scan.scale, image, where=inside, casting="unsafe")
-    del blocks
+    image = np.zeros(block["image"].shape, np.float32)
+    np.multiply(block["image"], scan.scale, image, where=inside, casting="unsafe")
     volumes, basis = noises.residual_basis(scan.gradients)
     residuals = np.tensordot(basis, image[volumes], 1)
     return Evidence(

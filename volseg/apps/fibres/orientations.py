@@ -11,7 +11,7 @@ from volseg.apps.fibres.nnls import padded, product
 from volseg.apps.fibres.peaks import MOST, Peaks
 from volseg.apps.fibres.scan import Scan
 from volseg.core import regions
-from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.job import Output
 from volseg.engine.runner import tick
 
@@ -36,16 +36,17 @@ class Orientations:
         self.peaks = Peaks(axes, method.cone, method.threshold)
         self.harmonics = padded(sphere.harmonics(axes) * np.exp(-TAPER * degrees * (degrees + 1)))
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        keep = block.keep
         shape, reach = regions.extent(keep), self.method.halo
         results = {out.name: np.zeros((out.layers, *shape), out.dtype) for out in self.outputs}
-        inside = self.scan.inside(blocks)
+        inside = self.scan.inside(block)
         if not inside[keep].any():
             return results
         # The halo may be wider than this method needs, and a fit is too dear to waste.
         box = regions.widen(keep, reach, inside.shape)
-        sigma, keep = self.scan.sigma(blocks, self.method.noise.sigma), regions.within(keep, box)
-        voxels = Voxels.of(blocks[0][:, *box], self.scan.scale, inside[box], sigma[box], keep)
+        sigma, keep = self.scan.sigma(block, self.method.noise.sigma), regions.within(keep, box)
+        voxels = Voxels.of(block["image"][:, *box], self.scan.scale, inside[box], sigma[box], keep)
         for places, weights in self.method(voxels):
             tick()
             flat = np.ravel_multi_index(tuple((places - regions.corner(keep)).T), shape)

@@ -62,7 +62,7 @@ class Fibres:
         if sigma is not None and not 0 < sigma < math.inf:
             raise InputError(f"`noise=` must be a deviation above 0, or a map of it, not {noise}.")
         if sigma is None and noise is not None:
-            inputs = inputs.beside(_noise_map(noise, inputs))
+            inputs = inputs.beside("noise", _noise_map(noise, inputs))
         known = None if responses is None else response.given_response(responses, gradients)
         return cls(inputs, gradients, method, Given(sigma, rician, known))
 
@@ -100,10 +100,9 @@ class Fibres:
         return dataclasses.replace(self, inputs=inputs, calibration=found)
 
     def function(self, method: type[Voxelwise]) -> Orientations:
-        found, inputs = self.calibration, self.inputs
+        found = self.calibration
         assert found is not None
-        masked = inputs.mask is not None
-        scan = Scan(self.gradients, found.level, found.decayed, bool(inputs.others), masked)
+        scan = Scan(self.gradients, found.level, found.decayed)
         steps = self.grid.affine[:3, 2::-1].T
         return Orientations(
             scan, method(Atoms(self.gradients, found.response), found.noise, steps), self.outputs
@@ -121,10 +120,10 @@ class Fibres:
             function,
             self.outputs,
             halo=(0, *(margin + MASK_HALO * (not masked) for margin in reach)),
-            masked=masked,
-            preparing=0 if function else calibration.task_bytes(sources[0]),
-            workspace=WORKSPACE + 2**16 * sources[0].channels,
-            workspace_per_voxel=4 * sources[0].channels + method.voxel_bytes,
+            masked=True,
+            preparing=0 if function else calibration.task_bytes(sources),
+            workspace=WORKSPACE + 2**16 * sources["image"].channels,
+            workspace_per_voxel=4 * sources["image"].channels + method.voxel_bytes,
         )
 
     def compose(

@@ -1,12 +1,12 @@
 """report.html: what was estimated, and the fibres before and after filtering."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from volseg.apps.fibres.fields import Voxelwise
-from volseg.apps.fibres.orientations import Orientations, colour_of
+from volseg.apps.fibres.orientations import colour_of
 from volseg.apps.fibres.peaks import MOST
 from volseg.apps.fibres.scan import MASK_HALO
 from volseg.apps.fibres.summary import facts
@@ -14,8 +14,9 @@ from volseg.core import regions
 from volseg.core.grid import Grid
 from volseg.core.regions import Region
 from volseg.core.units import format_shape
-from volseg.engine.runner import Runner, Task
-from volseg.engine.sample import survey
+from volseg.engine.passes import Pass
+from volseg.engine.runner import Runner
+from volseg.engine.sample import survey_mask
 from volseg.engine.source import Source
 from volseg.report import page
 
@@ -35,18 +36,17 @@ def report(
     recipe: Fibres, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
 ) -> str:
     grid, sources = recipe.grid, recipe.inputs.sources()
-    bounds = survey([results["mask"]], runner, np.zeros(1)).bounds or regions.whole(grid.shape)
-    unfiltered = recipe.function(Voxelwise)
+    bounds = survey_mask(results["mask"], runner).bounds or regions.whole(grid.shape)
+    unfiltered = Pass("report", sources, recipe.function(Voxelwise), halo=(0, *[MASK_HALO] * 3))
     sections: list[page.Markup] = []
     for title, view in VIEWS.items():
         order, axes = _facing(grid, view)
         plane = _middle(bounds, order[0])
         if sections and min(regions.extent(plane)[1 + axis] for axis in order[1:]) < 4:
             continue
-        wide = regions.widen(plane, (0, *[MASK_HALO] * 3), grid.shape)
-        task = Task(sources, wide, (unfiltered, wide, regions.within(plane, wide)[1:]))
+        (alone,) = unfiltered.map(runner, [plane])
         panels = {
-            "Before: each voxel fitted alone": runner.gather("report", _peaks_of, [task])[0],
+            "Before: each voxel fitted alone": alone["peaks"],
             f"After: {recipe.method}": results["peaks"].read(plane)[:, 0],
         }
         shown = {caption: _upright(peaks, order, axes, grid) for caption, peaks in panels.items()}
@@ -68,12 +68,6 @@ def report(
         "along their bundles, the gradient table does not match the image's axes.",
         *sections,
     )
-
-
-def _peaks_of(
-    sources: Sequence[Source], function: Orientations, wide: Region, keep: Region
-) -> np.ndarray:
-    return function([source.read(wide)[:, 0] for source in sources], keep)["peaks"]
 
 
 def _array_axes(grid: Grid) -> np.ndarray:

@@ -1,11 +1,11 @@
 """What a job's blocks mean: which voxels are fitted, and how noisy each is."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from volseg.apps.fibres.gradients import Gradients
+from volseg.engine.block import Block
 
 FAINTEST = 0.2  # of a typical voxel's unweighted signal
 BRIGHTEST = 1e6  # in the same unit; the squares of more would overflow
@@ -16,39 +16,37 @@ MASK_HALO = 1
 
 @dataclass(frozen=True)
 class Scan:
-    """Its blocks are the image, then the noise map if `mapped`, then the mask if `masked`."""
+    """Its blocks hold the "image", and may hold a "noise" map and a mask."""
 
     gradients: Gradients
     level: float  # a typical unweighted signal
     decayed: float  # and a typical one in the lowest shell
-    mapped: bool
-    masked: bool
 
     @property
     def scale(self) -> np.float32:
         """All work is on the signal times this, whatever the scanner's units."""
         return np.float32(1 / self.level)
 
-    def inside(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
+    def inside(self, block: Block) -> np.ndarray:
         """The voxels with finite signal in the mask, or without one those that look like tissue."""
         weighted = self.gradients.weighted
-        plain, decayed = mean_of(blocks[0], ~weighted), mean_of(blocks[0], weighted)
+        plain, decayed = mean_of(block["image"], ~weighted), mean_of(block["image"], weighted)
         measured = (plain > 0) & (np.maximum(plain, np.abs(decayed)) < BRIGHTEST * self.level)
-        if self.masked:
-            return measured & blocks[-1][0]
+        if block.mask is not None:
+            return measured & block.mask
         passed = measured & (plain > FAINTEST * self.level) & (plain > LEAST_DECAY * decayed)
         lowest = np.isin(np.arange(len(weighted)), self.gradients.lowest(1))
         passed &= (plain > self.level) | (
-            mean_of(blocks[0], lowest) > FAINTEST_DECAYED * self.decayed
+            mean_of(block["image"], lowest) > FAINTEST_DECAYED * self.decayed
         )
         # A vote among 3 × 3 × 3 voxels removes specks of noise and closes pinholes.
         return measured & (box_sum(np.where(passed, np.int8(1), np.int8(-1)), 1) > 0)
 
-    def sigma(self, blocks: Sequence[np.ndarray], otherwise: float) -> np.ndarray:
+    def sigma(self, block: Block, otherwise: float) -> np.ndarray:
         """The scaled noise map, and `otherwise` wherever it says nothing."""
-        sigma = np.full(blocks[0].shape[1:], otherwise, np.float32)
-        if self.mapped:
-            given = blocks[1][0].astype(np.float32) * self.scale
+        sigma = np.full(block["image"].shape[1:], otherwise, np.float32)
+        if (noise := block.get("noise")) is not None:
+            given = noise[0].astype(np.float32) * self.scale
             np.copyto(sigma, given, where=(given > 1 / BRIGHTEST) & (given < BRIGHTEST))
         return sigma
 

@@ -1,6 +1,7 @@
 """Strokes from label images, painted layers and JSON, placed on an image's grid."""
 
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -16,9 +17,9 @@ from volseg.apps.scribbles.strokes import MAX_LABEL, Strokes, runs
 from volseg.apps.segment.recipe import label_outputs
 from volseg.core import regions
 from volseg.core.grid import Grid
-from volseg.core.regions import Region
-from volseg.engine.runner import Runner, Task
-from volseg.engine.source import Source
+from volseg.engine.block import Block
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner
 from volseg.errors import InputError, warn
 from volseg.io import masks
 from volseg.io.formats.reader import reading
@@ -102,17 +103,14 @@ def _scan(volume: Volume, runner: Runner) -> Strokes:
             palette = paints.packed(np.vstack([stored.palette.T, opacity]), True)
     elif source.channels == 2 and "alpha" not in volume.grid.channel_names:
         raise InputError(f"{name} has 2 channels. Save the strokes as one label image.")
-    step = regions.grow(source.chunks, source.shape, PIECE_VOXELS)
-    pieces = regions.cells(regions.whole(source.shape), step)
-    tasks = (Task([source], piece, (piece, palette, name)) for piece in pieces)
-    needed = math.prod(regions.clip(step, source.shape)) * source.voxel_bytes + source.overhead
-    total, found = math.prod(regions.counts(source.shape, step)), {}
-    needed, count = needed + PIECE_BYTES * min(PIECE_VOXELS, math.prod(source.shape)), 0
-    with runner.run("read strokes", _scan_piece, tasks, total, needed) as results:
-        for index, boxes in results:
-            found[index], count = boxes, count + len(boxes)
-            _check_runs(count, name)
-    boxes = np.concatenate([found[index] for index in sorted(found)])
+    function = functools.partial(_scan_block, palette, name)
+    workspace = PIECE_BYTES * min(PIECE_VOXELS, math.prod(source.shape))
+    scanning = Pass("read strokes", {"strokes": source}, function, workspace=workspace)
+    found, count = [], 0
+    for boxes in scanning.map(runner, Cells.of_chunks(source, PIECE_VOXELS)):
+        found.append(boxes)
+        _check_runs(count := count + len(boxes), name)
+    boxes = np.concatenate(found)
     names = _names_in(stored.record if stored else None)
     if palette is not None or source.channels > 1:
         sizes = boxes[:, 7] - boxes[:, 3]
@@ -120,20 +118,19 @@ def _scan(volume: Volume, runner: Runner) -> Strokes:
     return _checked(Strokes(source.shape, boxes[boxes[:, 8] > 0], names), name)
 
 
-def _scan_piece(
-    sources: Sequence[Source], piece: Region, palette: np.ndarray | None, name: str
-) -> np.ndarray:
-    whole, found = sources[0].read(piece), []
+def _scan_block(palette: np.ndarray | None, name: str, block: Block) -> np.ndarray:
+    piece = block.region
+    whole, found = block.sources["strokes"].read(piece), []
     # A picture is one piece however large it is.
     step = regions.fill((1,) * 4, regions.extent(piece), PIECE_VOXELS)
     for part in regions.cells(piece, step, regions.corner(piece)):
-        block = whole[:, *regions.within(part, piece)]
-        if len(block) > 1:
-            values = paints.packed(block, alpha=len(block) != 3)
+        layers = whole[:, *regions.within(part, piece)]
+        if len(layers) > 1:
+            values = paints.packed(layers, alpha=len(layers) != 3)
         elif palette is not None:
-            values = palette.take(block[0], mode="clip")
+            values = palette.take(layers[0], mode="clip")
         else:
-            values = np.nan_to_num(block[0]) if block.dtype.kind == "f" else block[0]
+            values = np.nan_to_num(layers[0]) if layers.dtype.kind == "f" else layers[0]
             fractions = values.dtype.kind == "f" and (values != values.round()).any()
             if fractions or values.min() < 0 or float(values.max()) > MAX_LABEL:
                 raise InputError(

@@ -12,9 +12,10 @@ from volseg.apps.scribbles.mixing import Mixing
 from volseg.core import regions
 from volseg.core.frame import steps_within
 from volseg.core.regions import Region, Shape
-from volseg.engine.runner import Runner, Task
-from volseg.engine.sample import READ_BYTES, valid_voxels
-from volseg.engine.source import Source
+from volseg.engine.block import Block, Sources, valid_voxels
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner
+from volseg.engine.sample import READ_BYTES
 from volseg.filters.base import Voxel
 
 SMALLEST_CELL = 4
@@ -31,10 +32,8 @@ class Overview:
     spacing: tuple[float, ...]
 
     @classmethod
-    def of(
-        cls, sources: Sequence[Source], mixing: Mixing, voxel: Voxel, runner: Runner
-    ) -> Overview:
-        image = sources[0]
+    def of(cls, sources: Sources, mixing: Mixing, voxel: Voxel, runner: Runner) -> Overview:
+        image = sources["image"]
         cell = cell_shape(image.shape[1:], voxel.spacing)
         shape, stride = regions.counts(image.shape[1:], cell), [-(-edge // 2) for edge in cell]
         across = [min(edge, 2) for edge in cell]
@@ -42,16 +41,11 @@ class Overview:
             (n + (axis > 0)) * k for axis, (n, k) in enumerate(zip(shape, across, strict=True))
         ]
         small = np.full((len(mixing.matrix), *padded), np.nan, np.float32)
-        voxel_bytes = sum(source.voxel_bytes for source in sources)
-        step = regions.grow(image.chunks, image.shape, READ_BYTES / voxel_bytes)
-        pieces = regions.cells(regions.whole(image.shape), step, image.anchor)
-        tasks = (
-            Task(sources, piece, (piece, stride, mixing), regions.size(piece)) for piece in pieces
-        )
-        needed = 2 * math.prod(regions.clip(step, image.shape)) * voxel_bytes + image.overhead
-        with runner.run("overview", _thin, tasks, math.prod(image.shape), needed) as results:
-            for _, (place, values) in results:
-                small[:, *place] = values
+        voxel_bytes = sum(source.voxel_bytes for source in sources.values())
+        function = functools.partial(_thin, stride, mixing)
+        thinning = Pass("overview", sources, function, workspace_per_voxel=voxel_bytes)
+        for place, values in thinning.map(runner, Cells.of_chunks(image, READ_BYTES / voxel_bytes)):
+            small[:, *place] = values
         split = [n for length, k in zip(padded, across, strict=True) for n in (length // k, k)]
         samples = small.reshape(-1, *split).transpose(0, 2, 4, 6, 1, 3, 5)
         return cls(cell, shape, samples.reshape(len(small), math.prod(across), -1), voxel.spacing)
@@ -105,14 +99,12 @@ def cell_shape(shape: Shape, spacing: tuple[float, ...]) -> Shape:
     return cell
 
 
-def _thin(
-    sources: Sequence[Source], piece: Region, stride: Sequence[int], mixing: Mixing
-) -> tuple[Region, np.ndarray]:
-    """The piece's voxels that lie a whole number of strides from the first, and their place."""
+def _thin(stride: Sequence[int], mixing: Mixing, block: Block) -> tuple[Region, np.ndarray]:
+    """The block's voxels that lie a whole number of strides from the first, and their place."""
     place, picks = [], []
-    for part, step in zip(piece[1:], stride, strict=True):
+    for part, step in zip(block.cell[1:], stride, strict=True):
         first = (step - 1) // 2
         place.append(slice(*(-((first - end) // step) for end in (part.start, part.stop))))
         picks.append(slice(place[-1].start * step + first - part.start, None, step))
-    blocks = [source.read(piece)[:, 0][:, *picks] for source in sources]
-    return tuple(place), mixing.apply(blocks[0], valid_voxels(blocks))
+    image, mask = block["image"][:, *picks], None if block.mask is None else block.mask[*picks]
+    return tuple(place), mixing.apply(image, valid_voxels(image, mask))

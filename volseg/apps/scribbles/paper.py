@@ -1,8 +1,7 @@
 """The MSL paper's method (section 4.1): histograms of colour and of the structure tensor."""
 
 import functools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,10 @@ import numpy as np
 from volseg.apps.scribbles.appearance import Tally
 from volseg.apps.scribbles.mixing import Mixing
 from volseg.apps.scribbles.texture import Scales
-from volseg.core import regions
 from volseg.core.regions import Region
-from volseg.engine.runner import Runner, Task
-from volseg.engine.sample import valid_voxels
+from volseg.engine.block import Block
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner
 from volseg.engine.source import Source
 from volseg.errors import InputError
 from volseg.filters.adaptive import structure_tensor
@@ -75,28 +74,19 @@ class Sources:
         found = np.concatenate([each[:, *points.T] for each in self.images(image, inside)]).T
         return np.where(inside[*points.T][:, None], found, np.float32(np.nan))
 
-    def limits(self, sources: Sequence[Source], runner: Runner) -> np.ndarray:
+    def limits(self, sources: Mapping[str, Source], runner: Runner) -> np.ndarray:
         """The range (sources, 2, C) of each feature image, over every voxel."""
-        shape, margins = sources[0].shape, (0, *self.halo)
-        step = regions.grow((1,) * 4, shape, PIECE_VOXELS, (0, 1, 1, 1))
-        tasks = (
-            Task(sources, wide := regions.widen(piece, margins, shape), (wide, piece, self))
-            for piece in regions.cells(regions.whole(shape), step)
+        ranges = Pass(
+            "ranges", sources, self._least, halo=(0, *self.halo), workspace_per_voxel=VOXEL_BYTES
         )
-        widest = regions.clip(np.add(step, np.multiply(margins, 2)).tolist(), shape)
-        needed = math.prod(widest) * (VOXEL_BYTES + sources[0].voxel_bytes) + sources[0].overhead
-        total = math.prod(regions.counts(shape, step))
-        with runner.run("ranges", _least, tasks, total, needed) as results:
-            least = functools.reduce(np.minimum, (found for _, found in results))
+        least = ranges.reduce(runner, Cells.of_shape(ranges.shape, PIECE_VOXELS), np.minimum)
         return least * [[1], [-1]]
 
-
-def _least(sources: Sequence[Source], wide: Region, piece: Region, features: Sources) -> np.ndarray:
-    """The least of each feature, and of its negative."""
-    blocks, keep = [source.read(wide)[:, 0] for source in sources], regions.within(piece, wide)[1:]
-    inside = valid_voxels(blocks)
-    kept = (each[:, *keep][:, inside[keep]] for each in features.images(blocks[0], inside))
-    return np.array([(v.min(1, initial=np.inf), -v.max(1, initial=-np.inf)) for v in kept])
+    def _least(self, block: Block) -> np.ndarray:
+        """The least of each feature, and of its negative."""
+        inside, keep = block.valid(), block.keep
+        kept = (each[:, *keep][:, inside[keep]] for each in self.images(block["image"], inside))
+        return np.array([(v.min(1, initial=np.inf), -v.max(1, initial=-np.inf)) for v in kept])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Segmentation from strokes, or from a model that strokes have taught, as a recipe."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +22,9 @@ from volseg.apps.segment.methods import Method, checked_count
 from volseg.apps.segment.recipe import label_outputs, voxel_of
 from volseg.core import regions
 from volseg.core.grid import Grid
-from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.job import Job, Output
 from volseg.engine.runner import Runner
-from volseg.engine.sample import valid_voxels
-from volseg.engine.source import Source
 from volseg.errors import InputError, warn
 from volseg.filters.base import Filter, Surroundings, Voxel
 from volseg.filters.membrane import Membrane
@@ -239,10 +237,13 @@ class Scribbling:
 
     def job(self) -> Job:
         """Before it is prepared, the job serves only to plan with."""
-        (image, *mask), voxel, count = self.inputs.sources(), self.voxel, len(self.labels)
+        sources, voxel, count = self.inputs.sources(), self.voxel, len(self.labels)
+        image = sources["image"]
         scales = self.model.learnt.scales if self.model else Scales.of(voxel)
-        extras: list[Source] = [self.scribbles.strokes] if self.scribbles else []
-        extras += [self.near] if self.near else []
+        if self.scribbles:
+            sources["strokes"] = self.scribbles.strokes
+        if self.near:
+            sources["nearness"] = self.near
         if self.asked.method == "msl":
             tensor = paper.Sources.of(np.zeros((1, 1)), scales).halo
             halo = tuple(np.add(tensor, self._filter.checked_halo(voxel)).tolist())
@@ -254,14 +255,14 @@ class Scribbling:
             halo, components = fused.widest_halo(scales, voxel), min(image.channels, MAX_COMPONENTS)
             per_voxel = fused.voxel_bytes(scales, count, components, image.shape)
             per_voxel, fixed = per_voxel + 4 * count * (self.scorer is None), 2**18 * count
-        function = Labelling(self.scorer, voxel, self.labels, self.names, len(extras))
+        function = Labelling(self.scorer, voxel, self.labels, self.names)
         return Job(
             "segment",
-            (image, *extras, *mask),
+            sources,
             function,
             self.outputs,
             halo=(0, *halo),
-            masked=bool(mask),
+            masked=True,
             preparing=0 if self.scorer else SAMPLE_BYTES,
             workspace=fixed,
             workspace_per_voxel=per_voxel,
@@ -270,20 +271,18 @@ class Scribbling:
 
 @dataclass(frozen=True)
 class Labelling:
-    """The block function. After the image come `extras` blocks: strokes, then nearness."""
+    """The block function. Besides the image, it reads any "strokes" and their "nearness"."""
 
     scorer: Scorer | Paper | None
     voxel: Voxel
     labels: tuple[int, ...]
     names: tuple[str, ...]
-    extras: int
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
         assert self.scorer is not None
-        image, mask = blocks[0], blocks[1 + self.extras :]
-        strokes, near = [*blocks[1 : 1 + self.extras], None, None][:2]
-        inside = valid_voxels([image, *mask])
-        layers = self.scorer(image, Surroundings(inside, self.voxel), keep, near)
+        inside, keep, strokes = block.valid(), block.keep, block.get("strokes")
+        around = Surroundings(inside, self.voxel)
+        layers = self.scorer(block["image"], around, keep, block.get("nearness"))
         return self.decided(layers, inside[keep], None if strokes is None else strokes[0][keep])
 
     def decided(

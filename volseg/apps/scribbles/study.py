@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,10 @@ from volseg.apps.scribbles.texture import Scales, ScaleSpace
 from volseg.apps.segment.fit import sampling
 from volseg.core import regions
 from volseg.core.regions import Region
-from volseg.engine.runner import Runner, Task
-from volseg.engine.sample import Tile, valid_voxels
-from volseg.engine.source import Source
+from volseg.engine.block import Block, Sources
+from volseg.engine.passes import Pass
+from volseg.engine.runner import Runner
+from volseg.engine.sample import Tile
 from volseg.filters.base import Halo, Voxel
 from volseg.io.inputs import Inputs
 
@@ -66,7 +67,7 @@ def drawn(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Flat places of valid voxels, their values (C, n), and those a little further along x."""
     reach = tuple(part**2 for part in scales.aspect)
-    tiles = sampling.draw(inputs, inputs.sources()[0], distinct, reach, seed, runner)
+    tiles = sampling.draw(inputs, inputs.sources()["image"], distinct, reach, seed, runner)
     few = tiles[:SAMPLE_TILES]
     if len(sampling.distinct(few, len(few[0].values), distinct)) == distinct:
         tiles = few
@@ -98,7 +99,7 @@ def _texture(
 
 
 def features_at(
-    sources: Sequence[Source],
+    sources: Sources,
     places: np.ndarray,
     describe: Describer,
     halo: Halo,
@@ -106,10 +107,12 @@ def features_at(
     runner: Runner,
 ) -> np.ndarray:
     """The features (n, F) at flat places. Near ones are read together, with their halo."""
-    shape, margins = sources[0].shape, (0, *halo)
-    voxel_bytes += sum(source.voxel_bytes for source in sources)
+    shape, margins = sources["image"].shape, (0, *halo)
+    function = functools.partial(_describe, describe)
+    describing = Pass("describe", sources, function, halo=margins, workspace_per_voxel=voxel_bytes)
+    voxel_bytes += sum(source.voxel_bytes for source in sources.values())
     points = np.stack(np.unravel_index(places, shape), 1)
-    groups, tasks, waiting = [], [], [np.arange(len(points))]
+    groups, boxes, waiting = [], [], [np.arange(len(points))]
     while waiting:
         group = waiting.pop()
         own = points[group]
@@ -123,9 +126,8 @@ def features_at(
             waiting += [group[first], group[~first]]
         else:
             groups.append(group)
-            tasks.append(Task(sources, wide, (wide, own - regions.corner(wide), describe)))
-    needed = max(regions.size(task.region) for task in tasks) * voxel_bytes + sources[0].overhead
-    found = np.concatenate(runner.gather("describe", _describe, tasks, needed))
+            boxes.append(box)
+    found = np.concatenate(list(describing.map(runner, boxes, (points[g] for g in groups))))
     features = np.empty_like(found)
     features[np.concatenate(groups)] = found
     return features
@@ -135,8 +137,5 @@ def _hull(points: np.ndarray) -> Region:
     return tuple(slice(int(line.min()), int(line.max()) + 1) for line in points.T)
 
 
-def _describe(
-    sources: Sequence[Source], region: Region, points: np.ndarray, describe: Describer
-) -> np.ndarray:
-    blocks = [source.read(region)[:, 0] for source in sources]
-    return describe(blocks[0], valid_voxels(blocks), points[:, 1:])
+def _describe(describe: Describer, block: Block, points: np.ndarray) -> np.ndarray:
+    return describe(block["image"], block.valid(), (points - regions.corner(block.region))[:, 1:])

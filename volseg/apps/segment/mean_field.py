@@ -21,7 +21,7 @@ import numpy as np
 
 from volseg.core import regions
 from volseg.core.frame import LANES, aligned, whole_lanes
-from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.filters.blur import Taps
 from volseg.stats.mixture import Mixture
 
@@ -95,7 +95,8 @@ class Posterior:
     priors: bool = False  # whether the image's last K channels are the logarithms of priors
     offsets: tuple[float, ...] = ()  # added to each class's log-likelihood
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        image, mask, keep = block["image"], block.mask, block.keep
         count, shape = len(self.classes.weights), regions.extent(keep)
         labels = np.empty(shape, np.uint8)
         soft = self.outputs != ("label",)
@@ -104,12 +105,11 @@ class Posterior:
         # A flat image has thousands of pieces, mostly of one shape.
         workspace = functools.lru_cache(1)(self._workspace)
         for piece in regions.cells(keep, self._piece(shape), regions.corner(keep)):
-            wide = regions.widen(piece, halo, blocks[0].shape[1:])
+            wide = regions.widen(piece, halo, image.shape[1:])
             pairs = zip(regions.within(piece, wide), regions.within(piece, keep), strict=True)
             bounds = np.array([(part.start, part.stop, place.start) for part, place in pairs])
-            self._sweep(
-                workspace, terms, [block[:, *wide] for block in blocks], bounds, labels, probability
-            )
+            inside = None if mask is None else mask[wide]
+            self._sweep(workspace, terms, image[:, *wide], inside, bounds, labels, probability)
         results: dict[str, np.ndarray] = {"label": labels[None], "probability": probability}
         if "confidence" in self.outputs:
             results["confidence"] = probability.max(0, keepdims=True)
@@ -145,14 +145,14 @@ class Posterior:
         self,
         workspace: Callable[..., tuple[Any, Any]],
         terms: Any,
-        blocks: list[np.ndarray],
+        image: np.ndarray,
+        mask: np.ndarray | None,
         bounds: np.ndarray,
         labels: np.ndarray,
         probability: np.ndarray,
     ) -> None:
         from volseg.apps.segment.mean_field_kernel import advance
 
-        image, *mask = blocks
         channels, depth, height, width = image.shape
         count = len(terms.means)
         rings, slab = workspace(channels, depth, height, width)
@@ -174,8 +174,8 @@ class Posterior:
                     np.subtract(
                         planes, origin.astype(float)[:, None, None, None], values, casting="unsafe"
                     )
-            if mask:
-                np.copyto(values[0], np.nan, where=~mask[0][0, first : first + at_once])
+            if mask is not None:
+                np.copyto(values[0], np.nan, where=~mask[first : first + at_once])
             advance(
                 slab,
                 (first, first + at_once),

@@ -12,6 +12,7 @@ import numpy as np
 from volseg.apps.segment.mean_field import MAX_COUNT, Posterior, Sweeps
 from volseg.core import regions
 from volseg.core.grid import axis_weights
+from volseg.engine.block import Block
 from volseg.errors import InputError
 from volseg.filters.adaptive import Bilateral
 from volseg.filters.base import MAX_HALO, Filter, Halo, Named, Surroundings, Voxel
@@ -138,7 +139,7 @@ class Method:
         blank = Mixture(np.ones(count), np.zeros((count, 1)), np.ones((count, 1, 1)))
         block = np.concatenate([np.zeros_like(layers[:1]), layers - layers.max(0)])
         function = Posterior(blank, self._sweeps(around.voxel), tuple(names), priors=True)
-        return function([block, around.inside[None]], keep)
+        return function(Block.of(block, mask=around.inside[None]).keeping(keep))
 
 
 def reach_of(voxel: Voxel) -> tuple[float, ...]:

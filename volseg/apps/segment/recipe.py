@@ -45,7 +45,7 @@ def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
         maps = Inputs.open(prior, None, Selection(axes))
         if maps.grid.shape[0] > inputs.grid.shape[0] == 1:
             maps = Inputs.open(prior, None, Selection(typed_axes(maps.images[0]).replace("t", "c")))
-        inputs = inputs.beside(maps)
+        inputs = inputs.beside(f"prior {len(inputs.others)}", maps)
     return inputs
 
 
@@ -109,7 +109,7 @@ class Segmentation:
 
     @property
     def _priors(self) -> int:
-        return sum(other.joined().source.channels for other in self.inputs.others)
+        return sum(other.joined().source.channels for other in self.inputs.others.values())
 
     @property
     def classes(self) -> int:
@@ -172,13 +172,13 @@ class Segmentation:
         else:
             halo, passes = method.halo(voxel), method.sweeps
             function = Layered(model, voxel, names, priors) if model else function
-            per_voxel = 4 * (LAYER_COPIES * count + 3 * sources[0].channels + 12)
+            per_voxel = 4 * (LAYER_COPIES * count + 3 * sources["image"].channels + 12)
         if model and model.brightness and method.name == "auto":
             function, halo = (
                 Evened(function, model.brightness),
                 np.add(halo, model.brightness.halo).tolist(),
             )
-            per_voxel += 8 * sources[0].channels + 20
+            per_voxel += 8 * sources["image"].channels + 20
         if model and model.fills:
             function, per_voxel = Padded(function, model), per_voxel + 4
             halo = np.add(halo, np.max([padding.halo for padding in model.fills], 0)).tolist()
@@ -188,10 +188,10 @@ class Segmentation:
             function,
             self.outputs,
             halo=(0, *halo),
-            masked=len(sources) > 1,
+            masked=True,
             preparing=0 if model else SAMPLE_BYTES,
             workspace=2
-            * max(RING_BYTES, ring_bytes(count, sources[0].channels, passes) * 64 * 128),
+            * max(RING_BYTES, ring_bytes(count, sources["image"].channels, passes) * 64 * 128),
             workspace_per_voxel=per_voxel,
         )
 

@@ -27,7 +27,7 @@ def report(recipe: Segmentation, runner: Runner, record: dict[str, Any] | None =
     model, inputs, grid = recipe.model, recipe.inputs, recipe.grid
     assert model is not None
     job = dataclasses.replace(recipe, names=("label", "confidence")).job()
-    tiles = sampling.draw(inputs, job.sources[0], 1, reach_of(recipe.voxel), 0, runner)
+    tiles = sampling.draw(inputs, job.sources["image"], 1, reach_of(recipe.voxel), 0, runner)
     bounds, values = tiles[0].bounds, np.concatenate([t.values[0][t.valid] for t in tiles])
     values = values[:: len(values) // 2**19 | 1]
     if model.padding:

@@ -1,11 +1,10 @@
 """Steps that make layers, nested so that a whole chain runs in one task a block.
 
-A stage takes the blocks that it needs, in order, from an iterator. It gives float32 logarithms
-(K, z, y, x), which are NaN outside the mask.
+A stage takes a block and gives float32 logarithms (K, z, y, x), which are NaN outside the mask.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,13 +13,11 @@ import numpy as np
 from volseg.apps.segment.brightness import OwnBrightness
 from volseg.apps.segment.methods import TINY, Method, floored
 from volseg.apps.segment.model import Model
-from volseg.core.regions import Region
+from volseg.engine.block import Block
 from volseg.engine.job import BlockFunction
-from volseg.engine.sample import valid_voxels
 from volseg.filters.base import Filter, Halo, Surroundings, Voxel
 from volseg.stats.softmax import in_pieces, total
 
-Blocks = Iterator[np.ndarray]
 NO_HALO = 0, 0, 0
 
 
@@ -28,7 +25,7 @@ class Stage(Protocol):
     @property
     def halo(self) -> Halo: ...
 
-    def __call__(self, blocks: Blocks) -> np.ndarray: ...
+    def __call__(self, block: Block) -> np.ndarray: ...
 
 
 def likelihoods(model: Model, image: np.ndarray, inside: np.ndarray, priors: bool) -> np.ndarray:
@@ -58,10 +55,9 @@ class Likelihood:
     model: Model
     halo = NO_HALO
 
-    def __call__(self, blocks: Blocks) -> np.ndarray:
-        image = next(blocks)
-        inside = valid_voxels([image])
-        return _marked(likelihoods(self.model, image, inside, False), inside)
+    def __call__(self, block: Block) -> np.ndarray:
+        inside = block.valid()
+        return _marked(likelihoods(self.model, block["image"], inside, False), inside)
 
 
 @dataclass(frozen=True)
@@ -72,8 +68,8 @@ class Given:
     full: float = 1.0  # the value of certainty in a single layer
     halo = NO_HALO
 
-    def __call__(self, blocks: Blocks) -> np.ndarray:
-        layers = next(blocks).astype(np.float32)
+    def __call__(self, block: Block) -> np.ndarray:
+        layers = block["image"].astype(np.float32)
         if len(layers) == 1:
             other = np.zeros_like(layers) if self.logarithmic else np.float32(self.full) - layers
             layers = np.concatenate([other, layers])
@@ -93,13 +89,14 @@ class Restricted:
     """The layers inside a mask."""
 
     layers: Stage
+    mask: str  # its name in the block
 
     @property
     def halo(self) -> Halo:
         return self.layers.halo
 
-    def __call__(self, blocks: Blocks) -> np.ndarray:
-        return _marked(self.layers(blocks), next(blocks)[0])
+    def __call__(self, block: Block) -> np.ndarray:
+        return _marked(self.layers(block), block[self.mask][0])
 
 
 @dataclass(frozen=True)
@@ -113,8 +110,26 @@ class Reordered:
     def halo(self) -> Halo:
         return self.layers.halo
 
-    def __call__(self, blocks: Blocks) -> np.ndarray:
-        return self.layers(blocks)[list(self.order)]
+    def __call__(self, block: Block) -> np.ndarray:
+        return self.layers(block)[list(self.order)]
+
+
+@dataclass(frozen=True)
+class Nested:
+    """Layers whose own inputs are read beside another's, under a name: see `Inputs.beside`."""
+
+    layers: Stage
+    name: str
+
+    @property
+    def halo(self) -> Halo:
+        return self.layers.halo
+
+    def __call__(self, block: Block) -> np.ndarray:
+        prefix = f"{self.name}/"
+        own = {n.removeprefix(prefix): s for n, s in block.sources.items() if n.startswith(prefix)}
+        sources = {"image": block.sources[self.name], **own}
+        return self.layers(Block(sources, block.region, block.cell))
 
 
 @dataclass(frozen=True)
@@ -122,18 +137,18 @@ class Smoothed:
     layers: Stage
     filter: Filter
     voxel: Voxel
-    guided: bool = False
-    clamped: bool = False
+    guide: str | None = None  # these two are names in the block
+    clamped: str | None = None
     noise: tuple[float, ...] | None = None
 
     @property
     def halo(self) -> Halo:
         return tuple(np.add(self.layers.halo, self.filter.checked_halo(self.voxel)).tolist())
 
-    def __call__(self, blocks: Blocks) -> np.ndarray:
-        layers, inside = _parted(self.layers(blocks))
-        image = next(blocks) if self.guided else None
-        clamped = next(blocks)[0] if self.clamped else None
+    def __call__(self, block: Block) -> np.ndarray:
+        layers, inside = _parted(self.layers(block))
+        image = block[self.guide] if self.guide else None
+        clamped = block[self.clamped][0] if self.clamped else None
         around = Surroundings(inside, self.voxel, image, self.noise, clamped)
         return _marked(self.filter.apply(layers, around), inside)
 
@@ -149,11 +164,11 @@ class Fused:
     def halo(self) -> Halo:
         return tuple(np.max([part.halo for part in self.parts], 0).tolist())
 
-    def __call__(self, blocks: Blocks) -> np.ndarray:
+    def __call__(self, block: Block) -> np.ndarray:
         first, *others = zip(self.parts, map(np.float32, self.weights), strict=True)
-        layers = first[0](blocks) * first[1]
+        layers = first[0](block) * first[1]
         for part, weight in others:
-            layers += part(blocks) * weight
+            layers += part(block) * weight
         return layers
 
 
@@ -171,12 +186,12 @@ class Staged:
         own = self.method.halo(self.voxel) if self.method else NO_HALO
         return tuple(np.add(self.stage.halo, own).tolist())
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
-        layers = self.stage(iter(blocks))
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        layers = self.stage(block)
         if self.method is None:
-            return {"image": layers[:, *keep]}
+            return {"image": layers[:, *block.keep]}
         layers, inside = _parted(layers)
-        return self.method.decided(layers, Surroundings(inside, self.voxel), keep, self.names)
+        return self.method.decided(layers, Surroundings(inside, self.voxel), block.keep, self.names)
 
 
 @dataclass(frozen=True)
@@ -188,19 +203,19 @@ class Layered:
     names: tuple[str, ...]
     priors: bool = False
 
-    def layers(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, Surroundings]:
-        model, inside = self.model, valid_voxels(blocks)
-        around = Surroundings(inside, self.voxel, blocks[0][: model.channels], model.noise)
-        return likelihoods(model, blocks[0], inside, self.priors), around
+    def layers(self, block: Block) -> tuple[np.ndarray, Surroundings]:
+        model, inside = self.model, block.valid()
+        around = Surroundings(inside, self.voxel, block["image"][: model.channels], model.noise)
+        return likelihoods(model, block["image"], inside, self.priors), around
 
-    def filtered(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, Surroundings]:
-        layers, around = self.layers(blocks)
+    def filtered(self, block: Block) -> tuple[np.ndarray, Surroundings]:
+        layers, around = self.layers(block)
         shares = np.ones(self.model.classes) if self.priors else self.model.mixture.weights
         layers = self.model.method.filtered(layers, shares, around)
         return layers, dataclasses.replace(around, image=None)
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
-        return self.model.method.decided(*self.filtered(blocks), keep, self.names)
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        return self.model.method.decided(*self.filtered(block), block.keep, self.names)
 
 
 @dataclass(frozen=True)
@@ -210,8 +225,10 @@ class Evened:
     function: BlockFunction
     brightness: OwnBrightness
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
-        return self.function([self.brightness.evened(blocks[0], valid_voxels(blocks))], keep)
+    def __call__(self, block: Block) -> Mapping[str, np.ndarray]:
+        return self.function(
+            block.holding(image=self.brightness.evened(block["image"], block.valid()))
+        )
 
 
 @dataclass(frozen=True)
@@ -221,14 +238,15 @@ class Padded:
     function: BlockFunction
     model: Model
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> Mapping[str, np.ndarray]:
-        (image, *mask), model = blocks, self.model
-        inside = mask[0][0] if mask else np.True_
+    def __call__(self, block: Block) -> Mapping[str, np.ndarray]:
+        image, model = block["image"], self.model
+        inside = np.True_ if block.mask is None else block.mask
         flats = [padding.covers(image) & inside for padding in model.fills]
-        results = self.function([image, (inside & ~np.logical_or.reduce(flats))[None]], keep)
+        scanned = inside & ~np.logical_or.reduce(flats)
+        results = self.function(block.holding(image=image, mask=scanned[None]))
         for padding, flat in zip(model.fills, flats, strict=True):
             nearest = model.nearest_class(padding.value)
             for name, layers in results.items() if padding.labelled else ():
                 layer = layers[nearest if name == "probability" else 0]
-                np.copyto(layer, nearest + 1 if name == "label" else 1, where=flat[keep])
+                np.copyto(layer, nearest + 1 if name == "label" else 1, where=flat[block.keep])
         return results

@@ -1,9 +1,8 @@
 """Stereo as a recipe, and its function of one block."""
 
 import dataclasses
-import math
+import functools
 import numbers
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,11 +14,11 @@ from volseg.apps.stereo.views import Exposure
 from volseg.core import regions
 from volseg.core.colours import ramp
 from volseg.core.grid import Grid
-from volseg.core.regions import Region, Shape
 from volseg.engine import sample
+from volseg.engine.block import Block
 from volseg.engine.job import Job, Output, check_names
-from volseg.engine.runner import Runner, Task
-from volseg.engine.source import Source
+from volseg.engine.passes import Cells
+from volseg.engine.runner import Runner
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
 from volseg.stats.histogram import MAX_CHANNELS
@@ -136,24 +135,19 @@ class Stereo:
 
     def _tally(self, runner: Runner) -> Tally:
         """A pass over the whole pair. Counts are the same however it is cut."""
-        job = self.job()
+        assert self.exposure is not None
+        tally = functools.partial(_tally_of, self.layered or self._every_layer, self.exposure)
+        counting = self.job().as_pass("count", tally)
         for edge in (PAPER_BLOCK >> halvings for halvings in range(4)):
             cell = (1, 1, edge, edge)
-            wide = regions.clip(np.add(cell, np.multiply(job.halo, 2)).tolist(), job.shape)
-            needed = job.workspace + math.prod(wide) * job.workspace_per_voxel
-            if needed <= runner.task_memory(1):
+            if counting.block_bytes(cell) <= runner.task_memory(1):
                 break
-        bare, count = dataclasses.replace(job, sources=()), regions.counts(job.shape, cell)
-        tasks = (
-            Task(job.sources, regions.widen(region, job.halo, job.shape), (bare, job.shape, region))
-            for region in regions.cells(regions.whole(job.shape), cell)
-        )
-        return runner.reduce("count", _tally_of, tasks, math.prod(count), needed)
+        return counting.reduce(runner, Cells(regions.whole(counting.shape), cell))
 
     def job(self) -> Job:
         """Before the views have been read, the job serves only to plan with."""
         sources, count = self.inputs.sources(), int(self.highest - self.lowest) + 1
-        per_voxel = 8 * sources[0].channels + sources[0].voxel_bytes
+        per_voxel = 8 * sources["image"].channels + sources["image"].voxel_bytes
         method: Matching | Layered
         if self.method == "paper":
             method = self.layered or self._every_layer
@@ -179,12 +173,9 @@ class Stereo:
         )
 
 
-def _tally_of(sources: Sequence[Source], job: Job, shape: Shape, region: Region) -> Tally:
-    match = job.function
-    assert isinstance(match, _Match) and isinstance(match.method, Layered) and match.exposure
-    wide = regions.widen(region, job.halo, shape)
-    left, right = match.exposure.views(sources[0].read(wide)[:, 0, 0])
-    return match.method.tally(left, right, regions.within(region, wide)[2:])
+def _tally_of(method: Layered, exposure: Exposure, block: Block) -> Tally:
+    left, right = exposure.views(block["image"][:, 0])
+    return method.tally(left, right, block.keep[1:])
 
 
 @dataclass(frozen=True)
@@ -196,13 +187,13 @@ class _Match:
     span: tuple[int, int]
     names: tuple[str, ...]
 
-    def __call__(self, blocks: Sequence[np.ndarray], keep: Region) -> dict[str, np.ndarray]:
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
         assert self.exposure is not None
-        extent = regions.extent(keep)
+        keep, extent = block.keep, regions.extent(block.keep)
         outputs = [out for out in OUTPUTS if out.name in self.names]
         results = {out.name: np.empty((out.layers, *extent), out.dtype) for out in outputs}
         for plane in range(extent[0]):
-            left, right = self.exposure.views(blocks[0][:, keep[0].start + plane])
+            left, right = self.exposure.views(block["image"][:, keep[0].start + plane])
             maps = self.method(left, right, keep[1:])
             if "preview" in results:
                 maps["preview"] = ramp(maps["disparity"], *self.span)

@@ -1,13 +1,12 @@
 """The strip of text that a microscope draws along the top or bottom of a picture."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.core import regions
-from volseg.core.regions import Region
-from volseg.engine.runner import Runner, Task
+from volseg.engine.block import Block
+from volseg.engine.passes import Pass
+from volseg.engine.runner import Runner
 from volseg.engine.sample import Tile
 from volseg.engine.source import Source
 
@@ -28,16 +27,15 @@ def find_bar(image: Source, runner: Runner) -> tuple[int, ...]:
     plane = slice(0, 1), slice(depth // 2, depth // 2 + 1)
     columns = slice(0, min(width, MAX_COLUMNS if depth == 1 else STACK_COLUMNS))
     strips = [(*plane, part, columns) for part in (slice(height - rows, height), slice(0, rows))]
-    tasks = [Task([image], strip, (strip,)) for strip in strips]
-    needed = regions.size(strips[0]) * (image.voxel_bytes + 16) + image.overhead
-    bottom, top = runner.gather("sample", _read, tasks, needed)
+    reading = Pass("sample", {"image": image}, _brightness, workspace_per_voxel=16)
+    bottom, top = reading.map(runner, strips)
     if count := _drawn_rows(bottom[::-1]):
         return height - count, height
     return (0, count) if (count := _drawn_rows(top)) else ()
 
 
-def _read(sources: Sequence[Source], strip: Region) -> np.ndarray:
-    return sources[0].read(strip)[:, 0, 0].sum(0, dtype=float)
+def _brightness(block: Block) -> np.ndarray:
+    return block["image"][:, 0].sum(0, dtype=float)
 
 
 def _drawn_rows(strip: np.ndarray) -> int:

@@ -49,7 +49,7 @@ def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) ->
             "`axes=`."
         )
     runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
-    source, reach = inputs.with_priors(None)[0], reach_of(voxel)
+    source, reach = inputs.with_priors(None)["image"], reach_of(voxel)
     least = 1 if fitting.fixes_classes else fitting.count or 2
     tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
     with single_threaded_blas():

@@ -1,7 +1,7 @@
 """Searching the whole image for a class that the sample missed."""
 
-import math
-from collections.abc import Sequence
+import heapq
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from volseg.apps.segment.fit.mosaic import Scale
 from volseg.apps.segment.fit.start import Start
 from volseg.core import regions
-from volseg.core.regions import Region, Shape
+from volseg.core.regions import Shape
 from volseg.engine import sample
-from volseg.engine.runner import Runner, Task
+from volseg.engine.block import Block, Sources, valid_voxels
+from volseg.engine.passes import Cells, Pass
+from volseg.engine.runner import Runner
 from volseg.engine.sample import Tile
-from volseg.engine.source import Source
 from volseg.stats.padding import Padding, eroded
 
 STRIDE = 2  # between the voxels that are looked at
@@ -32,29 +33,34 @@ class _Strangers:
     axes: tuple[int, ...]
     tile: Shape
 
-    def __call__(self, sources: Sequence[Source], piece: Region) -> list[tuple[int, Shape]]:
+    def __call__(self, block: Block) -> list[tuple[int, Shape]]:
         """The count in each tile that has any, and its corner."""
         steps = [STRIDE if axis in self.axes else 1 for axis in range(3)]
-        blocks = [s.read(piece)[:, 0, :: steps[0], :: steps[1], :: steps[2]] for s in sources]
-        strange, values = sample.valid_voxels(blocks), blocks[0].astype(np.float32)
+        picks, piece = tuple(slice(None, None, step) for step in steps), block.cell
+        image, mask = block["image"][:, *picks], None if block.mask is None else block.mask[picks]
+        strange, values = valid_voxels(image, mask), image.astype(np.float32)
         for mean in self.means.astype(np.float32):
             strange &= np.logical_or.reduce(
                 [abs(v - m) > w for v, m, w in zip(values, mean, self.widths.tolist(), strict=True)]
             )
         for padding in self.fills:
-            strange &= ~padding.equals(blocks[0])
+            strange &= ~padding.equals(image)
         places = np.argwhere(eroded(strange, 1, self.axes)) * steps // self.tile[1:] * self.tile[1:]
         corners, counts = np.unique(places + regions.corner(piece)[1:], axis=0, return_counts=True)
         found = [
             (n, (piece[0].start, *at))
             for n, at in zip(counts.tolist(), corners.tolist(), strict=True)
         ]
-        return sorted(found, reverse=True)[:MAX_TILES]
+        return _fullest(found)
+
+
+def _fullest(*counted: list[tuple[int, Shape]]) -> list[tuple[int, Shape]]:
+    return heapq.nlargest(MAX_TILES, itertools.chain(*counted))
 
 
 def missed_tiles(
-    corrected: Sequence[Source],
-    raw: Sequence[Source],
+    corrected: Sources,
+    raw: Sources,
     fills: tuple[Padding, ...],
     tiles: list[Tile],
     start: Start,
@@ -62,7 +68,7 @@ def missed_tiles(
     runner: Runner,
 ) -> list[Tile]:
     """The tiles of `raw` that hold most of what is unlike every class, unless they are known."""
-    bounds, mosaic, image = tiles[0].bounds, start.level.mosaic, corrected[0]
+    bounds, mosaic, image = tiles[0].bounds, start.level.mosaic, corrected["image"]
     channels, (labels,) = len(scale.centre), mosaic.flat(start.labels()[None], start.level.where)
     means = start.mixture.means[:, :channels]
     noise = 1.5 * np.median(
@@ -75,17 +81,9 @@ def missed_tiles(
     )
     # The pieces follow from the shape alone, so that chunks cannot change what is found.
     step = regions.grow(edges, image.shape, PIECE_VOXELS / channels, (0, 1, 1, 1))
-    tasks = (
-        Task(corrected, piece, (piece,))
-        for piece in regions.cells(bounds, step, regions.corner(bounds))
-    )
-    needed = math.prod(step) * sum(source.voxel_bytes + 4 for source in corrected) + image.overhead
-    best: list[tuple[int, Shape]] = []
-    with runner.run(
-        "search", search, tasks, math.prod(regions.counts(regions.extent(bounds), step)), needed
-    ) as results:
-        for _, found in results:
-            best = sorted(best + found, reverse=True)[:MAX_TILES]
+    cells = Cells(bounds, step, regions.corner(bounds))
+    searching = Pass("search", corrected, search, workspace_per_voxel=4 * len(corrected))
+    best = searching.reduce(runner, cells, _fullest)
     known = {regions.corner(tile.region) for tile in tiles}
     chosen = [
         tuple(

@@ -12,6 +12,7 @@ import numpy as np
 from volseg.apps.segment.fit.censoring import clip_levels
 from volseg.apps.segment.mean_field import Posterior, Sweeps
 from volseg.core import regions
+from volseg.engine.block import Block
 from volseg.engine.sample import Tile
 from volseg.filters.blur import Taps
 from volseg.stats.bias_field import Places
@@ -201,7 +202,7 @@ class Mosaic:
     def classify(self, classes: Mixture, sweeps: Sweeps, output: str = "label") -> np.ndarray:
         """Labels from 1 or probabilities, as (layers, z, y, x)."""
         function = Posterior(classes, sweeps, (output,), bool(len(self.priors)))
-        return function([self.block()], regions.whole(self.counted.shape))[output]
+        return function(Block.of(self.block()))[output]
 
 
 def _quanta(values: np.ndarray) -> np.ndarray:

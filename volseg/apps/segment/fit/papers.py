@@ -11,6 +11,7 @@ from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.tuning import Trial
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.stages import Layered
+from volseg.engine.block import Block
 from volseg.errors import InputError, warn
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.membrane import Membrane
@@ -91,7 +92,7 @@ def _blocks(mosaic: Mosaic, scale: Scale) -> Iterator[np.ndarray]:
 
 def _filtered(model: Model, mosaic: Mosaic, scale: Scale, voxel: Voxel) -> np.ndarray:
     function = Layered(model, voxel, (), bool(len(mosaic.priors)))
-    return np.concatenate([function.filtered([b])[0] for b in _blocks(mosaic, scale)], 1)
+    return np.concatenate([function.filtered(Block.of(b))[0] for b in _blocks(mosaic, scale)], 1)
 
 
 def filtered_em(model: Model, mosaic: Mosaic, scale: Scale, voxel: Voxel) -> Model:
@@ -99,7 +100,7 @@ def filtered_em(model: Model, mosaic: Mosaic, scale: Scale, voxel: Voxel) -> Mod
     for _ in range(FILTERED_STEPS):
         function, parts = Layered(model, voxel, (), bool(len(mosaic.priors))), []
         for block in _blocks(mosaic, scale):
-            parts.append(model.method.mixing(*function.layers([block]))[1])
+            parts.append(model.method.mixing(*function.layers(Block.of(block)))[1])
         posterior, mixture = mosaic.flat(np.concatenate(parts, 1)), scale.redo(model.mixture)
         moments = Moments.weighted(mixture, mosaic.flat(mosaic.values), posterior)
         mixture = moments.update(mixture, model.mixture.tied, em.VARIANCE_FLOOR)

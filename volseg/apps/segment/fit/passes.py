@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +10,9 @@ from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.papers import settled
 from volseg.apps.segment.fit.rounds import Tuned
 from volseg.apps.segment.fit.scene import Scene
-from volseg.core import regions
-from volseg.core.regions import Region
-from volseg.engine import sample
-from volseg.engine.runner import Task
+from volseg.engine.block import Block
+from volseg.engine.passes import Cells, Pass
 from volseg.engine.sample import Tile
-from volseg.engine.source import Source
 from volseg.filters.blur import Taps
 from volseg.stats import em
 from volseg.stats.mixture import Mixture, Moments
@@ -52,32 +48,26 @@ class Passes:
 
     def _over(self, statistic: Callable[[Mosaic], Any], classes: int) -> Any:
         scene, sources = self.scene, self.scene.sources
-        voxels = max(PIECE_VALUES / classes / (1 + sources[0].channels), 2**12)
-        step = regions.grow((1,) * 4, sources[0].shape, voxels, (0, 1, 1, 1))
-        tasks = (
-            Task(
-                sources,
-                region,
-                (region, scene.scale, scene.mosaic.reach, scene.fills, statistic),
-                regions.size(region),
-            )
-            for region in regions.cells(scene.bounds, step)
+        image = sources["image"]
+        voxels = max(PIECE_VALUES / classes / (1 + image.channels), 2**12)
+        cells = dataclasses.replace(Cells.of_shape(image.shape, voxels), bounds=scene.bounds)
+        function = functools.partial(
+            _of_block, scene.scale, scene.mosaic.reach, scene.fills, statistic
         )
-        needed = 32 * PIECE_VALUES
-        needed += sum(math.prod(step) * source.voxel_bytes + source.overhead for source in sources)
-        return scene.runner.reduce("fit", _of_tile, tasks, regions.size(scene.bounds), needed)
+        return Pass("fit", sources, function, workspace=32 * PIECE_VALUES).reduce(
+            scene.runner, cells
+        )
 
 
-def _of_tile(
-    sources: Sequence[Source],
-    region: Region,
+def _of_block(
     scale: Scale,
     reach: Taps,
     fills: Sequence[Padding],
     statistic: Callable[[Mosaic], Any],
+    block: Block,
 ) -> Any:
-    blocks = [source.read(region)[:, 0] for source in sources]
-    tile = Tile(blocks[0], sample.valid_voxels(blocks) & ~covered(fills, blocks[0]), region, region)
+    image = block["image"]
+    tile = Tile(image, block.valid() & ~covered(fills, image), block.cell, block.cell)
     return statistic(Mosaic.of([tile], scale, reach)) if tile.valid.any() else None
 
 

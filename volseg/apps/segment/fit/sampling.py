@@ -1,11 +1,11 @@
 """The sample that is fitted, or the reason why there is none."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
 from volseg.engine import sample
+from volseg.engine.block import Sources
 from volseg.engine.runner import Runner
 from volseg.engine.sample import Tile
 from volseg.engine.source import Source
@@ -65,8 +65,9 @@ def tiles_of(
     )
 
 
-def _with_mask(inputs: Inputs, source: Source) -> tuple[Source, ...]:
-    return (source, *(inputs.sources()[-1:] if inputs.mask is not None else ()))
+def _with_mask(inputs: Inputs, source: Source) -> Sources:
+    mask = {} if inputs.mask is None else {"mask": inputs.sources()["mask"]}
+    return {"image": source, **mask}
 
 
 def _lengths(reach: Taps) -> list[float]:
@@ -81,10 +82,10 @@ def _without_slivers(tiles: list[Tile]) -> list[Tile]:
     return [tile for tile, count in zip(tiles, counts, strict=True) if count >= least]
 
 
-def locate_mask(inputs: Inputs, sources: Sequence[Source], runner: Runner) -> sample.Survey | None:
+def locate_mask(inputs: Inputs, sources: Sources, runner: Runner) -> sample.Survey | None:
     if inputs.mask is None:
         return None
-    where = sample.survey(sources[-1:], runner, np.array([False]))
+    where = sample.survey_mask(sources["mask"], runner)
     if where.bounds is None:
         raise empty_mask(inputs)
     return where

@@ -13,9 +13,9 @@ from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.fit.start import Start
 from volseg.apps.segment.model import Model
 from volseg.core.regions import Region
+from volseg.engine.block import Sources
 from volseg.engine.runner import Runner
 from volseg.engine.sample import Tile, fingerprint, is_sampled_whole
-from volseg.engine.source import Source
 from volseg.filters.blur import Taps
 from volseg.io.inputs import Inputs
 from volseg.stats.bias_field import Field
@@ -56,7 +56,7 @@ class Scene:
         return self.tiles[0].bounds
 
     @property
-    def sources(self) -> tuple[Source, ...]:
+    def sources(self) -> Sources:
         """The whole image as the mosaic shows it, but for its padding."""
         return self.inputs.with_priors(self.field, self.fills, self.bar)
 
