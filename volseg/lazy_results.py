@@ -10,8 +10,8 @@ import xarray as xr
 from volseg.engine.lazy import job_arrays
 from volseg.engine.runner import open_runner
 from volseg.io import arrays, frames
-from volseg.io.opening import Location, local_path
 from volseg.io.output.writer import Block
+from volseg.io.paths import Location, local_path
 from volseg.io.scratch import Scratch
 from volseg.run import Recipe
 

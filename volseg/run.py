@@ -13,11 +13,11 @@ from volseg.engine.runner import Runner
 from volseg.engine.source import Source
 from volseg.errors import warn
 from volseg.io.inputs import Inputs
-from volseg.io.opening import local_path, split_suffix
 from volseg.io.output.destination import File, Storage, Store, existing_folder
 from volseg.io.output.folder import Folder, FolderWriter
 from volseg.io.output.workspace import Record
 from volseg.io.output.writer import Block, Writer
+from volseg.io.paths import local_path, split_suffix
 from volseg.io.scratch import Kept, Scratch
 
 

@@ -16,8 +16,8 @@ from volseg.cli.messages import complain, with_options
 from volseg.cli.options import Running
 from volseg.core.grid import Grid
 from volseg.errors import InputError
-from volseg.io.opening import is_url, local_path, split_suffix
 from volseg.io.output.destination import WRITTEN, differences, record_at, refuse_inputs
+from volseg.io.paths import is_url, local_path, split_suffix
 from volseg.run import Saving
 
 TABLE = "volumes.csv"

@@ -8,8 +8,8 @@ from typing import Any
 
 from volseg.errors import InputError
 from volseg.io.locks import waiting_for
-from volseg.io.opening import local_path
 from volseg.io.output.durable import make_folder, write_text
+from volseg.io.paths import local_path
 from volseg.report.table import csv_text
 
 Row = Mapping[str, Any]  # cells by column

@@ -44,8 +44,8 @@ def fit(
     from volseg.apps.segment.recipe import Segmentation, beside_priors
     from volseg.cli import jobs, tables
     from volseg.io.inputs import Inputs
-    from volseg.io.opening import local_path
     from volseg.io.output.durable import write_text
+    from volseg.io.paths import local_path
     from volseg.io.scratch import Scratch
 
     if scribbles is not None:

@@ -30,8 +30,9 @@ def info(
     from volseg.cli import tables
     from volseg.core.grid import Grid
     from volseg.core.units import format_shape
-    from volseg.io.opening import is_url, local_path, open_uncropped
+    from volseg.io.opening import open_uncropped
     from volseg.io.output.destination import manifest_at, unfinished_record
+    from volseg.io.paths import is_url, local_path
 
     place = local_path(path)
     record = None if is_url(path) else unfinished_record(place) or manifest_at(place)

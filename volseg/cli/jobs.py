@@ -18,9 +18,9 @@ from volseg.engine.runner import Runner
 from volseg.errors import InputError
 from volseg.io.formats.reader import reading
 from volseg.io.inputs import Inputs
-from volseg.io.opening import local_path
 from volseg.io.output.destination import existing_folder, record_at, refuse_inputs
 from volseg.io.output.folder import FolderWriter
+from volseg.io.paths import local_path
 from volseg.report.page import GENERATOR
 from volseg.run import Recipe, Saving
 

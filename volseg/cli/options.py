@@ -175,8 +175,8 @@ class Running:
         return open_runner(self.workers, self.memory, not self.quiet, self.scheduler)
 
     def scratch_for(self, output: str) -> Path:
-        from volseg.io.opening import local_path
         from volseg.io.output.destination import existing_folder
+        from volseg.io.paths import local_path
 
         return local_path(self.scratch or existing_folder(local_path(output).parent))
 

@@ -13,9 +13,9 @@ from volseg.cli.options import Modelling, Reading, Running, Storing
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.io.opening import local_path
 from volseg.io.output.destination import record_at
 from volseg.io.output.durable import write_text
+from volseg.io.paths import local_path
 from volseg.io.scratch import Scratch
 from volseg.run import Saving
 

@@ -74,8 +74,8 @@ def segment(
     from volseg.cli import cohort, jobs, tables
     from volseg.engine.runner import Runner
     from volseg.io.inputs import Inputs
-    from volseg.io.opening import local_path
     from volseg.io.output.durable import write_text
+    from volseg.io.paths import local_path
     from volseg.run import Saving
 
     names = options.output_names(probabilities, confidence)

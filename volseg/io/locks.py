@@ -3,22 +3,21 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
 
 
-def try_lock(path: Path) -> Any:
+def try_lock(path: Path) -> BaseFileLock | None:
     """The held lock, or None if a live process has it."""
-    import filelock
-
-    lock = filelock.FileLock(path, blocking=False, thread_local=False)
+    lock = FileLock(path, blocking=False, thread_local=False)
     try:
         lock.acquire()
-    except filelock.Timeout:
+    except Timeout:
         return None
     return lock
 
 
-def give_up(lock: Any) -> None:
+def give_up(lock: BaseFileLock) -> None:
     """Release a lock and remove its file."""
     try:
         with contextlib.suppress(OSError):  # Windows deletes it on release instead.
@@ -30,9 +29,7 @@ def give_up(lock: Any) -> None:
 @contextlib.contextmanager
 def waiting_for(path: Path) -> Iterator[None]:
     """Hold a lock, as soon as it is free."""
-    import filelock
-
-    lock = filelock.FileLock(path)
+    lock = FileLock(path)
     lock.acquire()
     try:
         yield

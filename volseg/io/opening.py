@@ -1,55 +1,28 @@
 """Opening a path or URL with the module for its format."""
 
-import importlib
 import os
 import re
 from pathlib import Path
-from types import ModuleType
 
 from volseg.errors import InputError
 from volseg.io.formats.reader import Stored, reading
+from volseg.io.formats.slices import read_files
 from volseg.io.formats.watched import Watched
+from volseg.io.paths import (
+    UNFINISHED_SUFFIX,
+    ZARR_MARKERS,
+    ZIPPED,
+    Location,
+    format_module,
+    is_url,
+    local_path,
+    split_suffix,
+    unfinished,
+)
 from volseg.io.selection import Selection
 from volseg.io.volume import Volume, volume_of
 
-MODULES = {
-    "nifti": (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh"),
-    "tiff": (".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".tf8", ".lsm", ".svs"),
-    "picture": (".png", ".jpg", ".jpeg", ".bmp"),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".nxs"),
-    "mrc": (".mrc", ".mrcs", ".rec", ".map", ".st", ".mrc.gz", ".map.gz"),
-    "zarr_input": (".ome.zarr", ".zarr"),
-}
-ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
-GROUP_METADATA = ("zarr.json", ".zgroup", ".zmetadata", ".zattrs")  # those that mark a group first
-ZIPPED = (".zip", ".ozx")
 READ = "Zarr, NIfTI, Analyze, MGZ, TIFF, PNG, JPEG, HDF5 and MRC"
-UNFINISHED_SUFFIX = ".unfinished"
-
-Location = str | os.PathLike[str]
-
-
-def split_suffix(name: str) -> tuple[str, str, str | None]:
-    """A file name's stem, its suffix and the module for that suffix."""
-    for module, suffixes in MODULES.items():
-        for suffix in suffixes:
-            if name.lower().endswith(suffix):
-                return name[: -len(suffix)], name[-len(suffix) :], module
-    return name, "", None
-
-
-def format_module(name: str) -> ModuleType:
-    """Formats' libraries are slow to import, so each is imported only when it is needed."""
-    return importlib.import_module(f"volseg.io.formats.{name}")
-
-
-def is_url(location: Location) -> bool:
-    return bool(re.match(r"[a-zA-Z][\w+.-]+(://|::)", os.fspath(location)))
-
-
-def local_path(location: Location) -> Path:
-    """An absolute path, because a worker's current folder is not the user's."""
-    return Path(os.path.abspath(Path(location).expanduser()))  # noqa: PTH100 (keeps a link's name)
 
 
 def open_stored(
@@ -63,9 +36,7 @@ def open_stored(
     name = name or os.fspath(location)
     with reading(name):
         if is_url(location):
-            from volseg.io.formats.remote import open_url
-
-            return open_url(name, level, dataset, local_path(scratch) if scratch else None)
+            return _open_url(name, level, dataset, local_path(scratch) if scratch else None)
         path = local_path(location)
         if not path.exists():
             return _open_missing(path, name, level, dataset)
@@ -76,9 +47,7 @@ def open_stored(
                 raise unfinished(name)
             module = "zarr_input" if marked or module == "zarr_input" else "slices"
         elif path.suffix.lower() in ZIPPED:
-            from volseg.io.formats.remote import open_zipped
-
-            return open_zipped(path, name, level, dataset)
+            return format_module("remote").open_zipped(path, name, level, dataset)
         elif module in (None, "zarr_input"):
             raise InputError(f"{name} is not in a format that volseg reads: {READ}.")
         elif not path.stat().st_size:
@@ -93,6 +62,18 @@ def open_stored(
         return stored if module == "zarr_input" else _watched(stored, name)
 
 
+def _open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored:
+    match format_module("remote").fetch(url, level, dataset, scratch):
+        case path, None:
+            return open_stored(path, level, dataset)
+        case copy, digest:
+            stored = open_stored(copy, level, dataset, name=url)
+            stored.stamp = [url, digest]
+            return stored
+        case store:
+            return store
+
+
 def _watched(stored: Stored, name: str) -> Stored:
     stored.reader = Watched(stored.reader, name)
     return stored
@@ -100,8 +81,6 @@ def _watched(stored: Stored, name: str) -> Stored:
 
 def _open_missing(path: Path, name: str, level: int, dataset: str | None) -> Stored:
     if re.search(r"[*?\[]", name):
-        from volseg.io.formats.slices import read_files
-
         # Brackets in the name of a folder that exists are not a pattern.
         base = next(folder for folder in path.parents if folder.exists())
         if not (matches := list(base.glob(str(path.relative_to(base))))):
@@ -110,10 +89,6 @@ def _open_missing(path: Path, name: str, level: int, dataset: str | None) -> Sto
     if path.with_name(path.name + UNFINISHED_SUFFIX).exists():
         raise unfinished(name)
     raise InputError(f"{name} does not exist. Check the path.")
-
-
-def unfinished(name: str) -> InputError:
-    return InputError(f"{name} is unfinished. Run the command that began it again to resume.")
 
 
 def open_uncropped(location: Location, selection: Selection) -> Volume:

@@ -24,7 +24,7 @@ from volseg.core.regions import Region
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.io.opening import Location
+from volseg.io.paths import Location
 from volseg.io.scratch import Scratch
 from volseg.io.selection import Selection, Spacing
 from volseg.lazy_results import folder_or_none

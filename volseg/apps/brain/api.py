@@ -7,8 +7,8 @@ import xarray as xr
 from volseg.apps.brain.recipe import Brain
 from volseg.apps.segment.recipe import beside_priors
 from volseg.io.inputs import Inputs
-from volseg.io.opening import Location
 from volseg.io.output.writer import Block
+from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
 from volseg.lazy_results import lazy_dataset, prepared
 

@@ -13,10 +13,11 @@ from volseg.engine.runner import open_runner
 from volseg.errors import InputError
 from volseg.io import arrays
 from volseg.io.inputs import Inputs
-from volseg.io.opening import Location, open_uncropped
+from volseg.io.opening import open_uncropped
 from volseg.io.output.destination import Storage
 from volseg.io.output.writer import Block
 from volseg.io.output.zarr_output import MAIN_OUTPUTS
+from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing, Span
 from volseg.lazy_results import folder_or_none
 from volseg.run import Copy, Recipe, Saving

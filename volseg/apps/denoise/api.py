@@ -8,8 +8,8 @@ import xarray as xr
 from volseg.apps.denoise.noise import Stated
 from volseg.apps.denoise.recipe import Denoising
 from volseg.io.inputs import Inputs
-from volseg.io.opening import Location
 from volseg.io.output.writer import Block
+from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
 from volseg.lazy_results import lazy_dataset, prepared
 

@@ -14,8 +14,8 @@ from volseg.apps.fibres.tables import B0_THRESHOLD, Tables
 from volseg.core.grid import World, as_matrix
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.io.opening import Location
 from volseg.io.output.writer import Block
+from volseg.io.paths import Location
 from volseg.io.selection import Selection
 from volseg.lazy_results import as_names, lazy_dataset, prepared
 

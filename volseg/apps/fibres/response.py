@@ -12,7 +12,7 @@ import numpy as np
 
 from volseg.apps.fibres.gradients import SHELL_GAP, Gradients
 from volseg.errors import InputError, warn
-from volseg.io.opening import local_path
+from volseg.io.paths import local_path
 
 FILE = "response.json"
 UNIT = 1e-3  # mm²/s

@@ -12,7 +12,7 @@ from volseg.apps.fibres.gradients import Gradients
 from volseg.apps.fibres.sphere import monomials
 from volseg.core.grid import Grid
 from volseg.errors import InputError, warn
-from volseg.io.opening import is_url, local_path, split_suffix
+from volseg.io.paths import is_url, local_path, split_suffix
 
 B0_THRESHOLD = 100.0  # HCP's 7 T protocol has unweighted volumes at 55 to 65 s/mm²
 MIN_DIRECTIONS = 12  # six for a tensor, and as many again to measure the noise

@@ -12,8 +12,8 @@ from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation, beside_priors
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.io.opening import Location
 from volseg.io.output.writer import Block
+from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
 from volseg.lazy_results import as_names, checked, lazy_dataset, prepared
 

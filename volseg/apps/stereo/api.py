@@ -7,8 +7,8 @@ import xarray as xr
 
 from volseg.apps.stereo.recipe import Stereo
 from volseg.apps.stereo.views import open_pair
-from volseg.io.opening import Location
 from volseg.io.output.writer import Block
+from volseg.io.paths import Location
 from volseg.io.selection import Selection
 from volseg.lazy_results import as_names, lazy_dataset, prepared
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
@@ -48,8 +49,6 @@ class _Picture(Reader):
 
     def read(self, region: Region) -> np.ndarray:
         if self.deep and self.bands > 1:  # Pillow would keep only the high bytes.
-            import imagecodecs
-
             return imagecodecs.png_decode(self.paths[0].read_bytes())[..., : self.bands][region]
         with _open(self.paths[0]) as image:
             return self._pixels(image)[region]
@@ -72,8 +71,6 @@ class _Animation(_Picture):
 
     def read(self, region: Region) -> np.ndarray:
         if self.deep and self.bands > 1:
-            import imagecodecs
-
             frames = imagecodecs.apng_decode(self.paths[0].read_bytes())
             return frames[-self.shape[0] :, ..., : self.bands][region]
         result = np.empty(regions.extent(region), self.dtype)

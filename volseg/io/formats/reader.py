@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from isal import igzip
 
 from volseg.core import regions
 from volseg.core.grid import World
@@ -184,8 +185,6 @@ class Gzipped(Raw):
     _file: BinaryIO | None = None
 
     def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
-        from isal import igzip
-
         return contextlib.nullcontext(self._file) if self._file else igzip.open(self.paths[0])
 
     @contextlib.contextmanager

@@ -19,18 +19,21 @@ from volseg.io.formats.reader import Loaded, Stored
 from volseg.io.formats.retries import is_denied, retried
 from volseg.io.formats.watched import Watched
 from volseg.io.formats.zarr_remote import RemoteStore
-from volseg.io.opening import ZARR_MARKERS, ZIPPED, open_stored, split_suffix
+from volseg.io.paths import ZARR_MARKERS, ZIPPED, split_suffix
 from volseg.io.scratch import Scratch
 
+type LocalFile = tuple[Path, str | None]  # a path, with its SHA-256 if it is a downloaded copy
 
-def open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored:
+
+def fetch(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored | LocalFile:
+    """The Zarr image at a URL, or else a file on this machine for the caller to open."""
     attempts: list[dict[str, Any]] = [{}]
     # S3 wants a request to a public bucket unsigned, unless the user has valid credentials.
     if re.search(r"(^|::)s3a?://", url):
         attempts.append({"anon": True} if url.startswith("s3") else {"s3": {"anon": True}})
     for options in attempts:
         try:
-            return _open(url, level, dataset, scratch, options)
+            return _fetch(url, level, dataset, scratch, options)
         except Exception as error:
             # By name, since botocore comes only with the extra.
             if not (is_denied(error) or type(error).__name__ == "NoCredentialsError"):
@@ -38,15 +41,15 @@ def open_url(url: str, level: int, dataset: str | None, scratch: Path | None) ->
     raise InputError(f"Access to {url} is denied. Check the address and your credentials.")
 
 
-def _open(
+def _fetch(
     url: str, level: int, dataset: str | None, scratch: Path | None, options: dict[str, Any]
-) -> Stored:
+) -> Stored | LocalFile:
     try:
         system, path = fsspec.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {url}: {error}") from error
     if isinstance(system, LocalFileSystem):
-        return open_stored(path, level, dataset)
+        return Path(path), None
     name = PurePosixPath(urlsplit(path).path if "://" in path else path).name
     if split_suffix(name)[2] in (None, "zarr_input") and not name.lower().endswith(ZIPPED):
         store = RemoteStore.from_url(url, options, read_only=True)
@@ -69,10 +72,7 @@ def _open(
         other = {"hdr": "img", "img": "hdr"}[name[-3:].lower()]
         download(path[:-3] + other, str(copy)[:-3] + other)
     with copy.open("rb") as file:
-        file_digest = hashlib.file_digest(file, "sha256").hexdigest()
-    stored = open_stored(copy, level, dataset, name=url)
-    stored.stamp = [url, file_digest]
-    return stored
+        return copy, hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Stored:

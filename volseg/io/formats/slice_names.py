@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from volseg.errors import InputError, warn
-from volseg.io.opening import split_suffix
+from volseg.io.paths import split_suffix
 
 _KINDS = ("tiff", ".png", ".bmp", ".jpg")  # from the likeliest original to the likeliest preview
 _NUMBER = r"-?\d+(?:\.\d+)?"

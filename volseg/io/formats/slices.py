@@ -1,6 +1,7 @@
 """A folder or glob of slices as one volume."""
 
 import contextlib
+import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from volseg.core.units import format_shape
 from volseg.errors import InputError
 from volseg.io.formats.reader import Reader, Stored, reading
 from volseg.io.formats.slice_names import image_files, one_series
-from volseg.io.opening import format_module, split_suffix
+from volseg.io.paths import format_module, split_suffix
 
 
 def _is_tiff(path: Path) -> bool:
@@ -48,9 +49,8 @@ class _Files(Reader):
 
     @contextlib.contextmanager
     def in_order(self) -> Iterator[Reader]:
-        twin = object.__new__(_Files)
-        with contextlib.ExitStack() as closing:
-            vars(twin).update(vars(self), closing=closing)
+        twin = copy.copy(self)
+        with contextlib.ExitStack() as twin.closing:
             yield twin
 
     def _slice(self, index: int) -> Reader:
@@ -132,10 +132,9 @@ def _one_acquisition(images: list[Path]) -> Path | None:
     """One of the TIFFs, if its metadata puts them all together, as a many-file OME-TIFF's does."""
     if not (tiffs := list(filter(_is_tiff, images))) or len(tiffs) * 2 < len(images):
         return None
-    from volseg.io.formats.tiff_series import files_of
-
     with reading(str(tiffs[0])):
-        return tiffs[0] if files_of(tiffs[0]) == {path.resolve() for path in tiffs} else None
+        files = format_module("tiff_series").files_of(tiffs[0])
+    return tiffs[0] if files == {path.resolve() for path in tiffs} else None
 
 
 def _greys(palettes: list[Any], name: str) -> dict[int, np.ndarray]:

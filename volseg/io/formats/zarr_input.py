@@ -17,7 +17,7 @@ from volseg.io.formats import ome_zarr
 from volseg.io.formats.reader import Loaded, Reader, Stored, choose, even_step, set_axis
 from volseg.io.formats.values import with_cf
 from volseg.io.formats.zarr_array import ANY_CHUNK_GRID, ZarrArray
-from volseg.io.opening import unfinished
+from volseg.io.paths import unfinished
 from volseg.io.record import check_version, given_names
 
 

@@ -13,18 +13,18 @@ from typing import Any, Literal
 
 from volseg.errors import InputError
 from volseg.io.locks import give_up, try_lock
-from volseg.io.opening import (
+from volseg.io.opening import open_stored
+from volseg.io.output.durable import commit, make_folder
+from volseg.io.output.workspace import Journal, Record, Workspace
+from volseg.io.paths import (
     GROUP_METADATA,
     UNFINISHED_SUFFIX,
     ZARR_MARKERS,
     Location,
     is_url,
     local_path,
-    open_stored,
     split_suffix,
 )
-from volseg.io.output.durable import commit, make_folder
-from volseg.io.output.workspace import Journal, Record, Workspace
 from volseg.io.record import check_version
 from volseg.version import __version__
 

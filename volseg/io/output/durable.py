@@ -6,7 +6,7 @@ import os
 import uuid
 from pathlib import Path
 
-from volseg.io.opening import Location, local_path
+from volseg.io.paths import Location, local_path
 
 # Windows cannot open a folder, and some network file systems cannot sync one.
 _NO_FOLDER_SYNC = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP)

@@ -15,7 +15,6 @@ from typing import Any
 from volseg.engine.job import Output
 from volseg.engine.source import Source
 from volseg.errors import InputError
-from volseg.io.opening import UNFINISHED_SUFFIX, Location, split_suffix
 from volseg.io.output import zarr_output
 from volseg.io.output.destination import (
     MANIFEST,
@@ -26,6 +25,7 @@ from volseg.io.output.destination import (
 )
 from volseg.io.output.workspace import Journal, Record, Workspace
 from volseg.io.output.writer import Writer, source_of
+from volseg.io.paths import UNFINISHED_SUFFIX, Location, split_suffix
 
 SUFFIXES = (".nii.gz", ".nii", ".zarr", ".ome.zarr")
 # Takes the result's record and its outputs by name, and gives each document's text by file name.

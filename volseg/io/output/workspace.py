@@ -22,8 +22,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from volseg.io.opening import UNFINISHED_SUFFIX, split_suffix
 from volseg.io.output.durable import make_folder, sync_contents, sync_folder, sync_tree, write_text
+from volseg.io.paths import UNFINISHED_SUFFIX, split_suffix
 
 Record = dict[str, Any]  # see `volseg.io.record`
 

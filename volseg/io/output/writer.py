@@ -20,11 +20,11 @@ from volseg.engine.source import Shrunk
 from volseg.engine.stream import stream
 from volseg.io.formats.reader import Stored
 from volseg.io.formats.zarr_array import ZarrArray
-from volseg.io.opening import GROUP_METADATA, format_module, split_suffix
 from volseg.io.output import shards, zarr_output
 from volseg.io.output.destination import Destination, File, Storage
 from volseg.io.output.shards import Layout, ShardSink, Target
 from volseg.io.output.workspace import Record
+from volseg.io.paths import GROUP_METADATA, format_module, split_suffix
 from volseg.io.record import FORMAT_VERSION
 from volseg.io.volume import InFile
 from volseg.version import __version__
