@@ -29,13 +29,11 @@ def prepared[AnyRecipe: Recipe](
         open_runner(workers, memory, progress) as runner,
         Scratch(folder_or_none(scratch)) as space,
     ):
-        planned = dataclasses.replace(recipe, inputs=inputs.as_if_staged(runner)).job()  # type: ignore[type-var]
-        needed = max(planned.preparing * runner.local, inputs.staging_memory(runner))
+        planned = dataclasses.replace(recipe, inputs=inputs.as_if_cached(runner)).job()  # type: ignore[type-var]
+        needed = max(planned.preparing * runner.local, inputs.caching_memory(runner))
         runner.slots_for(needed, "prepare the job")
-        ready = recipe.prepared(inputs.staged(runner, space), runner)
-    if isinstance(inputs.mask, str):
-        inputs = dataclasses.replace(inputs, mask=ready.inputs.mask)
-    return dataclasses.replace(ready, inputs=inputs)  # type: ignore[type-var]
+        ready = recipe.prepared(inputs.cached(runner, space), runner)
+    return dataclasses.replace(ready, inputs=inputs.with_mask_of(ready.inputs))  # type: ignore[type-var]
 
 
 def checked[AnyRecipe: Recipe](
@@ -45,10 +43,11 @@ def checked[AnyRecipe: Recipe](
 
     A user's own Dask graph may be costly, so its checks wait for `save` unless they are `needed`.
     """
-    if not needed and any(image.source.in_graph for image in recipe.inputs.images):
-        return recipe
     with open_runner(workers, memory) as runner:
-        return recipe.prepared(recipe.inputs, runner)
+        inputs = recipe.inputs.with_mask_found(runner)
+        if not needed and any(image.source.in_graph for image in inputs.images):
+            return dataclasses.replace(recipe, inputs=inputs)  # type: ignore[type-var]
+        return recipe.prepared(inputs, runner)
 
 
 def as_names(outputs: str | Sequence[str]) -> tuple[str, ...]:

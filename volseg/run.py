@@ -18,7 +18,7 @@ from volseg.io.output.folder import Folder, FolderWriter
 from volseg.io.output.workspace import Record
 from volseg.io.output.writer import Block, Writer
 from volseg.io.paths import local_path, split_suffix
-from volseg.io.scratch import Kept, Scratch
+from volseg.io.scratch import ResumableScratch, Scratch
 
 
 class Recipe(Protocol):
@@ -143,8 +143,8 @@ class Saving:
     def preview(self) -> Job:
         """The job as it will be once its inputs are staged, to plan with before any work."""
         inputs, runner = self.recipe.inputs, self.writer.runner
-        job = dataclasses.replace(self.recipe, inputs=inputs.as_if_staged(runner)).job()  # type: ignore[type-var]
-        return dataclasses.replace(job, preparing=max(job.preparing, inputs.staging_memory(runner)))
+        job = dataclasses.replace(self.recipe, inputs=inputs.as_if_cached(runner)).job()  # type: ignore[type-var]
+        return dataclasses.replace(job, preparing=max(job.preparing, inputs.caching_memory(runner)))
 
     def run(self, then: Callable[[Any, Record], None] | None = None) -> Record:
         """Returns the finished output's record.
@@ -177,14 +177,14 @@ class Saving:
 
     def _prepared(self, recipe: Recipe, scratch: Scratch) -> Recipe:
         runner = self.writer.runner
-        return recipe.prepared(recipe.inputs.staged(runner, scratch), runner)
+        return recipe.prepared(recipe.inputs.cached(runner, scratch), runner)
 
     def _write(
         self, recipe: Recipe, scratch: Scratch, request: dict[str, Any], resume: bool
     ) -> tuple[Recipe, Record]:
         writer = dataclasses.replace(self.writer, check_inputs=recipe.inputs.check_unchanged)
         if isinstance(recipe, Copy):  # Unpacking is half of a copy, so it resumes too.
-            space = scratch if self.scratch else Kept(writer.destination.workspace.path)
+            space = scratch if self.scratch else ResumableScratch(writer.destination.workspace.path)
             return recipe, writer.write(
                 lambda: self._prepared(recipe, space).job(), request, recipe.details(), resume
             )

@@ -65,7 +65,7 @@ def test_a_changed_file_can_be_opened_again(tmp_path):
 @pytest.mark.parametrize("name", ["a.tif", "a.zarr"])
 def test_a_change_after_the_last_read_is_an_error_too(cli, monkeypatch, tmp_path, name):
     volseg.save(VALUES, name)
-    load = Inputs.staged
+    load = Inputs.cached
 
     def load_and_change(*arguments):
         loaded = load(*arguments)
@@ -74,7 +74,7 @@ def test_a_change_after_the_last_read_is_an_error_too(cli, monkeypatch, tmp_path
         return loaded
 
     with monkeypatch.context() as patch:
-        patch.setattr(Inputs, "staged", load_and_change)
+        patch.setattr(Inputs, "cached", load_and_change)
         command = ("segment", name, "-o", "out.nii", "--classes", 3)
         assert f"{name} changed" in cli(*command, status=2).err
     assert not (tmp_path / "out.nii").exists()

@@ -22,9 +22,7 @@ HERE = Threads(1, None, False)
 
 def read(strokes, image, **selection):
     selection = Selection(**selection)
-    return read_scribbles(
-        strokes, image, Inputs.open(image, None, selection), selection, HERE
-    ).strokes
+    return read_scribbles(strokes, image, Inputs.open(image, selection), selection, HERE).strokes
 
 
 def dense(strokes, image, **selection):

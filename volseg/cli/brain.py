@@ -45,16 +45,16 @@ def brain(
         The format of the images in the folder, such as .zarr.
     """
     from volseg.apps.brain.recipe import Brain
+    from volseg.apps.masking import open_inputs
     from volseg.apps.segment.model import Model
     from volseg.apps.segment.recipe import beside_priors
     from volseg.apps.segment.summary import verdict_text
     from volseg.cli import cohort, jobs, tables
     from volseg.engine.runner import Runner
-    from volseg.io.inputs import Inputs
     from volseg.run import Saving
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
-        inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))
+        inputs = open_inputs(paths, mask, reading.selection(running.scratch_for(target)))
         maps = [cohort.companion(paths[0], prior) for prior in priors or ()]
         recipe = Brain(beside_priors(inputs, maps), contrast, bias, running.seed)
         task = jobs.saving(recipe, target, runner, storing, running, suffix=suffix)

@@ -29,7 +29,7 @@ def convert(
     from volseg.io.inputs import Inputs
     from volseg.run import Copy
 
-    inputs = Inputs.open(images, None, reading.selection(running.scratch_for(output)))
+    inputs = Inputs.open(images, reading.selection(running.scratch_for(output)))
     with running.runner() as runner:
         task = jobs.saving(Copy.of(inputs), output, runner, storing, running)
         jobs.introduce(inputs, running)

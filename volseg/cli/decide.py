@@ -68,7 +68,7 @@ def decide(
     selection = reading.selection(running.scratch_for(output))
     parts = [Layering.of_layers(path, kind, selection) for path in layers]
     recipe = Layering.fused(parts, options.numbers(weights, "--weights"))
-    recipe = dataclasses.replace(recipe, slices=slices).restricted(mask)
+    recipe = dataclasses.replace(recipe, slices=slices).restricted(mask, selection)
     if filter:
         recipe = recipe.smoothed(filter, Inputs.open(guide) if guide else None)
     method = Method("msl", sweeps=sweeps, coupling=coupling, sharpness=sharpness)

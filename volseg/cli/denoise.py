@@ -45,11 +45,11 @@ def denoise(
     """
     from volseg.apps.denoise.noise import Noise, Stated
     from volseg.apps.denoise.recipe import Denoising
+    from volseg.apps.masking import open_inputs
     from volseg.cli import jobs
-    from volseg.io.inputs import Inputs
 
     stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
-    inputs = Inputs.open(images, mask, reading.selection(running.scratch_for(output)))
+    inputs = open_inputs(images, mask, reading.selection(running.scratch_for(output)))
     recipe = Denoising(inputs, stated, method, slices, running.seed)
     with running.runner() as runner:
         task = jobs.saving(recipe, output, runner, storing, running)

@@ -67,15 +67,18 @@ def fibres(
     from volseg.apps.fibres.response import response_file
     from volseg.apps.fibres.summary import facts
     from volseg.apps.fibres.tables import Tables
+    from volseg.apps.masking import with_mask
     from volseg.cli import cohort, jobs
     from volseg.cli.tables import aligned
     from volseg.engine.runner import Runner
+    from volseg.io.formats.series import frames_as_channels
     from volseg.io.inputs import Inputs
     from volseg.run import Saving
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
         own = functools.partial(cohort.companion, paths[0])
-        inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))
+        selection = reading.selection(running.scratch_for(target))
+        inputs = with_mask(frames_as_channels(Inputs.open(paths, selection)), mask, selection)
         tables = Tables(own(bval), own(bvec), own(grad), b0_threshold).found_beside(paths[0])
         sigma: Any = own(noise)
         with contextlib.suppress(TypeError, ValueError):

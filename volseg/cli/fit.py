@@ -39,11 +39,11 @@ def fit(
         raise InputError(
             "Give one of --classes with a number, --means, --thresholds or --scribbles."
         )
+    from volseg.apps.masking import open_inputs
     from volseg.apps.segment import report as reporting
     from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
     from volseg.apps.segment.recipe import Segmentation, beside_priors
     from volseg.cli import jobs, tables
-    from volseg.io.inputs import Inputs
     from volseg.io.output.durable import write_text
     from volseg.io.paths import local_path
     from volseg.io.scratch import Scratch
@@ -54,7 +54,7 @@ def fit(
         request = Request(scribbles, None, report, modelling, reading, running)
         return request.fit(images, output)
     fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
-    inputs = Inputs.open(images, modelling.mask, reading.selection(folder))
+    inputs = open_inputs(images, modelling.mask, reading.selection(folder))
     inputs = beside_priors(inputs, modelling.priors)
     # A run that was stopped during its report has left its model, which the fit gives again.
     resuming = bool(report and not local_path(report).exists())
@@ -65,12 +65,12 @@ def fit(
         )
     jobs.introduce(inputs, running)
     with running.runner() as runner, Scratch(folder) as scratch:
-        runner.slots_for(max(SAMPLE_BYTES * runner.local, inputs.staging_memory(runner)), "fit")
+        runner.slots_for(max(SAMPLE_BYTES * runner.local, inputs.caching_memory(runner)), "fit")
         if running.dry_run:
             print("Scratch ", jobs.scratch_text(inputs.scratch_bytes(runner), folder))
             return
         recipe = Segmentation(inputs, fitting, slices=modelling.slices)
-        recipe = recipe.prepared(inputs.staged(runner, scratch), runner)
+        recipe = recipe.prepared(inputs.cached(runner, scratch), runner)
         model = recipe.model
         assert model is not None
         saved = local_path(output)

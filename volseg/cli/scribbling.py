@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from volseg.apps.masking import open_inputs
 from volseg.apps.scribbles.files import read_scribbles
 from volseg.apps.scribbles.model import FORMAT, KEY, ScribbleModel
 from volseg.apps.scribbles.paper import Paper
@@ -12,7 +13,6 @@ from volseg.cli import cohort, jobs, tables
 from volseg.cli.options import Modelling, Reading, Running, Storing
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
-from volseg.io.inputs import Inputs
 from volseg.io.output.destination import record_at
 from volseg.io.output.durable import write_text
 from volseg.io.paths import local_path
@@ -64,7 +64,7 @@ class Request:
         self, runner: Runner, images: list[str], mask: str | None, output: str
     ) -> Scribbling:
         given, selection = self._given, self.reading.selection(self.running.scratch_for(output))
-        inputs, painted = Inputs.open(images, mask, selection), None
+        inputs, painted = open_inputs(images, mask, selection), None
         jobs.introduce(inputs, self.running)
         if self.scribbles is not None:
             path = cohort.companion(images[0], self.scribbles)
@@ -121,7 +121,7 @@ class Request:
             if running.dry_run:
                 print(f"Classes  {', '.join(map(str, recipe.labels))}")
                 return
-            model = recipe.prepared(recipe.inputs.staged(runner, scratch), runner).model
+            model = recipe.prepared(recipe.inputs.cached(runner, scratch), runner).model
         assert model is not None
         write_text(output, model.to_json())
         running.say(f"Wrote {output}\n{source_table(model)}")

@@ -69,11 +69,11 @@ def segment(
         raise InputError("--report is for one image. Run it without --each.")
     if suffix and not each:
         raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
+    from volseg.apps.masking import open_inputs
     from volseg.apps.segment.model import Model
     from volseg.apps.segment.recipe import Segmentation, beside_priors
     from volseg.cli import cohort, jobs, tables
     from volseg.engine.runner import Runner
-    from volseg.io.inputs import Inputs
     from volseg.io.output.durable import write_text
     from volseg.io.paths import local_path
     from volseg.run import Saving
@@ -88,7 +88,7 @@ def segment(
     fitting = modelling.fitting(jobs.read_model(model) if model else classes, running.seed)
 
     def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
-        inputs = Inputs.open(paths, mask, reading.selection(running.scratch_for(target)))
+        inputs = open_inputs(paths, mask, reading.selection(running.scratch_for(target)))
         priors = [cohort.companion(paths[0], prior) for prior in modelling.priors or ()]
         recipe = Segmentation(beside_priors(inputs, priors), fitting, names, modelling.slices)
         also_read = [local_path(model)] if model else []

@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -222,13 +222,18 @@ def _read_group(bounds: Region, block: Block, group: list[Region]) -> list[Tile]
     return tiles
 
 
+def read_diagonal(source: Source, box: Shape, quarters: Iterable[int]) -> np.ndarray:
+    """The values (c, n) in boxes of one shape, each some quarters of the way along the diagonal."""
+    box = regions.clip(box, source.shape)
+    corners = (np.subtract(source.shape, box) * quarter // 4 for quarter in quarters)
+    boxes = (source.read(regions.shift(regions.whole(box), c.tolist())) for c in corners)
+    return np.concatenate([part.reshape(source.channels, -1) for part in boxes], 1)
+
+
 def probe(source: Source) -> np.ndarray:
     """Finite, non-zero values (c, n) from three small boxes along the diagonal."""
-    shape = source.shape
-    box = regions.clip(regions.grow((1,) * 4, shape, PROBE_VOXELS, (0, 1, 1, 1)), shape)
-    corners = (np.subtract(shape, box) * quarter // 4 for quarter in (1, 2, 3))
-    boxes = (source.read(regions.shift(regions.whole(box), c.tolist())) for c in corners)
-    values = np.concatenate([part.reshape(source.channels, -1) for part in boxes], 1).astype(float)
+    box = regions.grow((1,) * 4, source.shape, PROBE_VOXELS, (0, 1, 1, 1))
+    values = read_diagonal(source, box, (1, 2, 3)).astype(float)
     return values[:, np.isfinite(values).all(0) & values.any(0)]
 
 

@@ -23,7 +23,13 @@ class Guided(Named):
 
     contrast: float | None
 
+    @property
+    def uses_guide(self) -> bool:
+        return True
+
     def check(self, guide: bool, noise: bool) -> None:
+        if not self.uses_guide:
+            return
         if not guide:
             raise InputError(f"The filter {self} follows an image. Give one as the guide.")
         if self.contrast is None and not noise:
@@ -118,9 +124,9 @@ class Bilateral(_Adaptive):
         if self.guide not in ("image", "likelihood", "layer"):
             raise InputError(f"A guide is image, likelihood or layer, not {self.guide!r}.")
 
-    def check(self, guide: bool, noise: bool) -> None:
-        if self.guide == "image":
-            super().check(guide, noise)
+    @property
+    def uses_guide(self) -> bool:
+        return self.guide == "image"
 
     def __call__(self, layers: np.ndarray, around: Surroundings) -> np.ndarray:
         if self.guide == "image":

@@ -141,6 +141,11 @@ class Filter(ABC):
     def parts(self) -> tuple[Filter, ...]:
         return (self,)
 
+    @property
+    def uses_guide(self) -> bool:
+        """Whether a guide image is read for it. A user's own filter gets one if there is one."""
+        return True
+
     def check(self, guide: bool, noise: bool) -> None:
         """Raise if the filter needs a guide image, or its noise, and there will be none."""
         return
@@ -162,6 +167,10 @@ class Filter(ABC):
 
 class Named(Filter):
     """One of volseg's own filters: a dataclass, whose text is the SPEC that makes it."""
+
+    @property
+    def uses_guide(self) -> bool:
+        return False
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
@@ -207,6 +216,10 @@ class Chain(Filter):
 
     def halo(self, voxel: Voxel) -> Halo:
         return tuple(map(sum, zip(*(f.checked_halo(voxel) for f in self.filters), strict=True)))
+
+    @property
+    def uses_guide(self) -> bool:
+        return any(each.uses_guide for each in self.filters)
 
     def check(self, guide: bool, noise: bool) -> None:
         for each in self.filters:

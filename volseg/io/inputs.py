@@ -1,148 +1,172 @@
-"""The images and the mask of one job, from paths or arrays."""
+"""What one job reads, from paths or arrays: its image, a mask, and extra images by name."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from volseg.core.grid import Grid
 from volseg.engine.runner import Runner
 from volseg.engine.source import Channels, Source
 from volseg.errors import InputError
 from volseg.io import masks
-from volseg.io.correction import Corrected, Everywhere, WithoutRows, WithPriors
-from volseg.io.cylinder import Cylinder, CylinderMask, fit_cylinder, fitting_memory
+from volseg.io.masks import Wrapper
 from volseg.io.opening import open_uncropped
-from volseg.io.scratch import Scratch, as_if_staged, scratch_bytes, stage, staging_memory
+from volseg.io.paths import Location
+from volseg.io.scratch import Scratch, as_if_cached, cache, caching_memory, scratch_bytes
 from volseg.io.selection import Selection
 from volseg.io.volume import InFile, Volume, volume_of
-from volseg.stats.bias_field import Field
-from volseg.stats.padding import Padding
 
-CYLINDER = "cylinder"
+if TYPE_CHECKING:
+    import xarray as xr
+    import zarr
+    from numpy.typing import ArrayLike
+
+# A path, a URL or an array. Several of them are the channels of one image.
+type Image = Location | ArrayLike | xr.Dataset | zarr.Array[Any] | Sequence[Image]
 
 
-def to_volume(image: Any, name: str, selection: Selection, like: str = "") -> Volume:
+def to_volume(image: Image, name: str, selection: Selection, like: str = "") -> Volume:
     """A path, URL or array as a volume, not yet cropped."""
     if isinstance(image, str | os.PathLike):
         return open_uncropped(image, selection)
-    from volseg.io.arrays import as_volume
+    from volseg.io.arrays import as_volume  # which imports xarray and Dask
 
     return as_volume(image, name, selection, like)
 
 
 @dataclass(frozen=True)
-class Inputs:
-    images: tuple[Volume, ...]  # the channels of one image
-    mask: Volume | Cylinder | str | None = None  # text for a cylinder that is yet to be fitted
-    uncropped: Grid | None = None
-    # By name, what is read beside the image: guides, priors, further layers.
-    others: Mapping[str, Inputs] = dataclasses.field(default_factory=dict)
-    flags: bool = False  # whether the image itself is read as a mask
-    field: Field | None = None  # the bias to undo
-    fills: tuple[Padding, ...] = ()  # which that leaves as they are
+class Stack:
+    """Volumes of one shape as the channels of one image.
 
-    @classmethod
-    def open(cls, image: Any, mask: Any = None, selection: Selection | None = None) -> Inputs:
-        selection = selection or Selection()
-        several = isinstance(image, list | tuple) and not isinstance(image[0], list | tuple)
-        whole = [
-            to_volume(item, "the image", selection) for item in (image if several else [image])
-        ]
-        for other in whole[1:]:
-            masks.check_same_grid(other, whole[0])
-        images = tuple(selection.crop(v) if isinstance(v.source, InFile) else v for v in whole)
-        if mask is not None and not (isinstance(mask, str) and mask == CYLINDER):
-            like = whole[0].array_axes.replace("c", "")
-            mask = open_companion(mask, whole[0], selection, like)
-            masks.place(mask, images[0], whole[0].grid)
-        return cls(images, mask, whole[0].grid)
+    They are kept apart from the `wrappers`, which place or correct their voxels, so that copies
+    that are quicker to read can take their place.
+    """
 
-    @property
-    def volumes(self) -> tuple[Volume, ...]:
-        own = (*self.images, *([self.mask] if isinstance(self.mask, Volume) else []))
-        return (*own, *(volume for other in self.others.values() for volume in other.volumes))
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return tuple(path for volume in self.volumes for path in volume.source.paths)
+    images: tuple[Volume, ...]
+    wrappers: tuple[Wrapper, ...] = dataclasses.field(default=(), kw_only=True)
 
     @property
     def name(self) -> str:
         return " and ".join(dict.fromkeys(image.name for image in self.images))
 
+    def joined(self, measurements: bool = True) -> Volume:
+        """The volumes as one, without the wrappers."""
+        parts = [image.measurements() if measurements else image for image in self.images]
+        if len(parts) == 1:
+            return parts[0]
+        sources, grid = [part.source for part in parts], self.images[0].grid
+        source = Channels(sources, range(sum(source.channels for source in sources)))
+        grid = dataclasses.replace(grid, dims=grid.dims_with(True), channel_names=())
+        return Volume(source, grid, self.name)
+
+    def source(self) -> Source:
+        return self._wrapped(self.joined().source)
+
+    def _wrapped(self, source: Source) -> Source:
+        return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, source)
+
+    def with_each_image(self, change: Callable[[Volume], Volume]) -> Self:
+        return dataclasses.replace(self, images=tuple(map(change, self.images)))
+
+    def stamps(self) -> list[Any]:
+        return [image.source.stamp() for image in self.images]
+
+
+class Mask(Stack):
+    """One volume whose wrappers give booleans on the image's grid."""
+
+    def source(self) -> Source:
+        return self._wrapped(self.images[0].source)
+
+
+class MaskSearch(Stack):
+    """A mask that is known only once some voxels have been read, which waits for the cache."""
+
+    def find(self, image: Volume, runner: Runner) -> Mask:
+        """Subclasses look at the image. A mask file needs only itself."""
+        return self.interpreted()
+
+    def interpreted(self) -> Mask:
+        """A mask file's own values tell which of them mean "inside"."""
+        return Mask(self.images, wrappers=(masks.inside_rule(self.images[0]), *self.wrappers))
+
+    def memory(self, image: Source) -> int:
+        """The bytes that one task of `find` needs."""
+        return 0
+
+
+@dataclass(frozen=True)
+class Inputs(Stack):
+    """The image, and what is read beside it. Each of those is placed on its grid when added."""
+
+    mask: Mask | MaskSearch | None = None
+    uncropped: Grid | None = None
+    extras: Mapping[str, Stack] = dataclasses.field(default_factory=dict)  # such as priors
+    other_files: tuple[Path, ...] = ()  # such as a model, which no output may replace either
+
+    @classmethod
+    def open(cls, image: Image, selection: Selection | None = None) -> Inputs:
+        selection = selection or Selection()
+        images = [image]
+        if isinstance(image, list | tuple) and not isinstance(image[0], list | tuple):
+            images = list(image)
+        whole = [to_volume(item, "the image", selection) for item in images]
+        for other in whole[1:]:
+            masks.check_same_grid(other, whole[0])
+        cropped = tuple(selection.crop(v) if isinstance(v.source, InFile) else v for v in whole)
+        return cls(cropped, uncropped=whole[0].grid)
+
+    def open_mask(self, mask: Image, selection: Selection) -> MaskSearch:
+        whole = dataclasses.replace(self.images[0], grid=self.uncropped or self.grid)
+        volume = open_companion(mask, whole, selection, whole.array_axes.replace("c", ""))
+        return MaskSearch((volume,), wrappers=(self._placer(volume),))
+
+    def beside(self, name: str, other: Stack) -> Inputs:
+        """These inputs with an extra image. Its own mask and extras become "name/their name"."""
+        added, place = {name: other}, self._placer(other.images[0])
+        if isinstance(other, Inputs):
+            added[name] = Stack(other.images, wrappers=other.wrappers)
+            added |= {f"{name}/{inner}": part for inner, part in other.companions.items()}
+        for key, part in added.items():
+            added[key] = dataclasses.replace(part, wrappers=(*part.wrappers, place))
+        return dataclasses.replace(self, extras={**self.extras, **added})
+
+    def _placer(self, volume: Volume) -> Wrapper:
+        placement = masks.placement_on(volume, self.images[0], self.uncropped)
+        return functools.partial(masks.placed, placement, self.grid.shape)
+
+    def protecting(self, *paths: Path) -> Inputs:
+        return dataclasses.replace(self, other_files=(*self.other_files, *paths))
+
     @property
-    def mask_name(self) -> str:
-        return self.mask.name if isinstance(self.mask, Volume) else "the cylinder"
+    def companions(self) -> Mapping[str, Stack]:
+        return {**self.extras, "mask": self.mask} if self.mask else self.extras
+
+    @property
+    def volumes(self) -> tuple[Volume, ...]:
+        return tuple(v for part in (self, *self.companions.values()) for v in part.images)
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        own = (path for volume in self.volumes for path in volume.source.paths)
+        return (*own, *self.other_files)
 
     @property
     def grid(self) -> Grid:
         return self.images[0].grid
 
-    def joined(self, measurements: bool = True) -> Volume:
-        """All the images as the channels of one."""
-        parts = [image.measurements() if measurements else image for image in self.images]
-        if len(parts) == 1:
-            return parts[0]
-        sources = [part.source for part in parts]
-        source = Channels(sources, range(sum(source.channels for source in sources)))
-        grid = dataclasses.replace(self.grid, dims=self.grid.dims_with(True), channel_names=())
-        return Volume(source, grid, self.name)
-
     def sources(self) -> dict[str, Source]:
-        """On the image's grid: "image", each of the others under its name, and any "mask"."""
-        image = masks.as_mask(self.images[0]) if self.flags else self.joined()
-        found = {"image": image.source}
-        if self.field:
-            frames, *shape = image.source.shape
-            if self.field.shape != tuple(shape) or (
-                self.field.drift and self.field.frames != frames
-            ):
-                raise InputError(
-                    f"The model's bias field belongs to an image of another shape than "
-                    f"{self.name}. Add `bias=True` to fit it a new one."
-                )
-            found["image"] = Corrected(image.source, self.field, self.fills)
-        for name, other in self.others.items():
-            volume = Volume(other.sources()["image"], other.grid, other.name)
-            found[name] = masks.place(volume, image, self.uncropped)
-        if isinstance(self.mask, Volume):
-            found["mask"] = masks.place(masks.as_mask(self.mask), image, self.uncropped)
-        elif self.mask is not None:
-            assert isinstance(self.mask, Cylinder)
-            found["mask"] = CylinderMask(self.mask, image.grid.shape)
-        return found
-
-    def with_priors(
-        self, field: Field | None, fills: tuple[Padding, ...] = (), bar: tuple[int, ...] = ()
-    ) -> dict[str, Source]:
-        """The corrected image with the others, which are priors, as channels; and any mask."""
-        found = dataclasses.replace(self, field=field, fills=fills).sources()
-        if self.others:
-            found["image"] = WithPriors(found["image"], *map(found.pop, self.others))
-        if bar:
-            found["mask"] = WithoutRows(found.get("mask") or Everywhere(self.grid.shape), bar)
-        return found
-
-    def beside(self, name: str, other: Inputs) -> Inputs:
-        """These inputs with more to read, whose grid is checked now.
-
-        The other's image takes the name, and its own others become "name/their name".
-        """
-        masks.place(other.images[0], self.images[0], self.uncropped)
-        nested = {f"{name}/{inner}": inputs for inner, inputs in other.others.items()}
-        others = {**self.others, name: dataclasses.replace(other, others={}), **nested}
-        return dataclasses.replace(self, others=others)
-
-    def with_flags(self, name: str, mask: Any, selection: Selection | None = None) -> Inputs:
-        """These inputs with a further mask among the others."""
-        like = self.images[0].array_axes.replace("c", "")
-        volume = open_companion(mask, self.images[0], selection or Selection(), like)
-        return self.beside(name, Inputs((volume,), flags=True))
+        """On the image's grid: "image", each extra under its name, and "mask" once it is found."""
+        parts = {"image": self, **self.companions}
+        return {
+            name: part.source() for name, part in parts.items() if not isinstance(part, MaskSearch)
+        }
 
     def check_unchanged(self) -> None:
         """Each read checks its own files, but a copy in memory or in scratch is read only once."""
@@ -151,42 +175,48 @@ class Inputs:
                 volume.source.reader.check_unchanged()
 
     def stamp(self) -> dict[str, Any]:
-        mask = self.mask.source.stamp() if isinstance(self.mask, Volume) else self.mask and CYLINDER
-        others = [other.stamp() for other in self.others.values()]
-        return {
-            "input": digest([part.source.stamp() for part in self.images] + others),
-            "mask": digest(mask),
-        }
+        """Digests that change when the voxels do. Stored requests fix their form."""
+        extras = [{"input": digest(e.stamps()), "mask": digest(None)} for e in self.extras.values()]
+        mask = self.mask and self.mask.stamps()[0]
+        return {"input": digest(self.stamps() + extras), "mask": digest(mask)}
 
     def scratch_bytes(self, runner: Runner) -> int:
         return sum(scratch_bytes(volume, runner) for volume in self.volumes)
 
-    def staging_memory(self, runner: Runner) -> int:
-        """The bytes that the largest task of `staged` needs."""
-        needs = [staging_memory(volume, runner) for volume in self.volumes]
-        if isinstance(self.mask, str):
-            needs.append(fitting_memory(as_if_staged(self.images[0], runner).source))
+    def caching_memory(self, runner: Runner) -> int:
+        """The bytes that the largest task of `cached` needs."""
+        needs = [caching_memory(volume, runner) for volume in self.volumes]
+        if isinstance(self.mask, MaskSearch):
+            needs.append(self.mask.memory(as_if_cached(self.images[0], runner).source))
         return max(needs)
 
-    def as_if_staged(self, runner: Runner) -> Inputs:
-        """Inputs that cost what the staged ones will, to plan with. They cannot be read."""
-        images = tuple(as_if_staged(image, runner) for image in self.images)
-        mask = None
-        if self.mask is not None:
-            mask = Cylinder((0, 0), (0, 0), 0, (1, 1))
-        others = {name: other.as_if_staged(runner) for name, other in self.others.items()}
-        return dataclasses.replace(self, images=images, mask=mask, others=others)
+    def as_if_cached(self, runner: Runner) -> Inputs:
+        """Inputs that cost what the cached ones will, to plan with. They cannot be read."""
+        return self._with_each_volume(lambda volume: as_if_cached(volume, runner))
 
-    def staged(self, runner: Runner, scratch: Scratch) -> Inputs:
-        """The same inputs, quick to read in tiles, and with the cylinder fitted."""
-        images = tuple(stage(image, runner, scratch) for image in self.images)
-        mask = self.mask
-        if isinstance(mask, Volume):
-            mask = stage(mask, runner, scratch)
-        elif isinstance(mask, str):
-            mask = fit_cylinder(images[0], runner)
-        others = {name: other.staged(runner, scratch) for name, other in self.others.items()}
-        return dataclasses.replace(self, images=images, mask=mask, others=others)
+    def cached(self, runner: Runner, scratch: Scratch) -> Inputs:
+        """The same inputs, quick to read in tiles, and with their mask found."""
+        copies = self._with_each_volume(lambda volume: cache(volume, runner, scratch))
+        return copies.with_mask_found(runner)
+
+    def with_mask_found(self, runner: Runner) -> Inputs:
+        if not isinstance(self.mask, MaskSearch):
+            return self
+        return dataclasses.replace(self, mask=self.mask.find(self.images[0], runner))
+
+    def with_mask_of(self, cached: Inputs) -> Inputs:
+        """These inputs with the mask that was found on their copies, which may then be removed."""
+        if not (self.mask and cached.mask):
+            return self
+        mask = dataclasses.replace(cached.mask, images=self.mask.images or cached.mask.images)
+        return dataclasses.replace(self, mask=mask)
+
+    def _with_each_volume(self, change: Callable[[Volume], Volume]) -> Inputs:
+        return dataclasses.replace(
+            self.with_each_image(change),
+            mask=self.mask and self.mask.with_each_image(change),
+            extras={name: extra.with_each_image(change) for name, extra in self.extras.items()},
+        )
 
 
 def digest(value: Any) -> str:
@@ -194,11 +224,11 @@ def digest(value: Any) -> str:
 
 
 def open_companion(
-    mask: Any, image: Volume, selection: Selection, like: str, name: str = "the mask"
+    mask: Image, image: Volume, selection: Selection, like: str, name: str = "the mask"
 ) -> Volume:
     """A mask's unnamed axes are read as the image's are."""
     if image.folded:
-        from volseg.io.frames import with_frames
+        from volseg.io.frames import with_frames  # which imports xarray
 
         mask = with_frames(mask, image.folded, like.replace("t", "").replace("1", ""))
     volume = to_volume(mask, name, Selection(scratch=selection.scratch), like)

@@ -1,7 +1,8 @@
 """The one check of a companion image's grid against the image's, and masks built on it."""
 
-import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from volseg.core import regions
 from volseg.core.grid import Grid
 from volseg.core.regions import Region, Shape
 from volseg.core.units import format_shape, unit_ratio, unit_symbol
+from volseg.engine.sample import read_diagonal
 from volseg.engine.source import Source, View
 from volseg.errors import InputError
 from volseg.io.volume import Volume
 
 # Along each of (t, z, y, x), the image's voxel i lies in the companion's floor(a * i + b).
 Placement = tuple[tuple[float, float], ...]
+type Wrapper = Callable[[Source], Source]
 SAME: Placement = ((1.0, 0.0),) * 4
-PROBE_VOXELS = 2**20
+PROBE_VOXELS = 2**21
 JPEG_RIPPLE = 8.0  # grey levels
 TOLERANCE = 0.1  # of a voxel
 REMEDY = "It must be on the same grid, on a coarser one, or one outline for every slice."
@@ -60,18 +63,16 @@ class Placed(View):
 
 
 class Inside(View):
-    """Where a mask's voxels are on, in any of its channels."""
+    """Where any of some channels of a mask is above a floor."""
 
-    def __init__(self, parent: Source, floor: float, alpha: int | None) -> None:
+    def __init__(self, parent: Source, floor: float, picked: slice | list[int]) -> None:
         super().__init__(parent)
-        self.floor, self.alpha = floor, alpha
+        self.floor, self.picked = floor, picked
         self.channels, self.dtype = 1, np.dtype(bool)
 
     def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
-        on: Any = blocks[0] > self.floor
-        if self.alpha is None:
-            return on if len(on) == 1 else on.any(0, keepdims=True)
-        return on[self.alpha][None]
+        on = blocks[0][self.picked] > self.floor
+        return on if len(on) == 1 else on.any(0, keepdims=True)
 
 
 class Painted(View):
@@ -85,12 +86,9 @@ class Painted(View):
         return np.isin(blocks[0], self.background, invert=True)
 
 
-def place(companion: Volume, image: Volume, uncropped: Grid | None = None) -> Source:
-    """A companion's source on the image's grid. It may cover the image before it was cropped."""
-    placement, grid = placement_on(companion, image, uncropped), image.grid
-    if placement == SAME and companion.source.shape == grid.shape:
-        return companion.source
-    return Placed(companion.source, placement, grid.shape)
+def placed(placement: Placement, shape: Shape, source: Source) -> Source:
+    same = placement == SAME and source.shape == shape
+    return source if same else Placed(source, placement, shape)
 
 
 def placement_on(
@@ -100,7 +98,10 @@ def placement_on(
     remedy: str = REMEDY,
     frames: bool = True,
 ) -> Placement:
-    """Without `frames`, the time axes need not match."""
+    """Where a companion lies on the image, which it may cover as it was before cropping.
+
+    Without `frames`, the time axes need not match.
+    """
     _check_frames(companion, image)
     grid = image.grid
     first, second = uncropped or grid, grid
@@ -146,7 +147,8 @@ def _placement(
 ) -> Placement:
     own = companion.grid
     if frames and own.shape[0] not in (1, full.shape[0]):
-        raise mismatch(companion, name, full, remedy)
+        single = "It has several volumes. Save it as one."
+        raise mismatch(companion, name, full, single if full.shape[0] == 1 else remedy)
     matrix = _by_geometry(own, full)
     scales, shifts = [float(own.shape[0] > 1)], [0.0]
     for axis in (1, 2, 3):
@@ -229,29 +231,30 @@ def _by_geometry(own: Grid, grid: Grid) -> np.ndarray | None:
     return matrix
 
 
-def as_mask(mask: Volume) -> Volume:
-    """A boolean volume that is true where a mask's values plainly mean "inside"."""
+def inside_rule(mask: Volume) -> Wrapper:
+    """How a mask's values become booleans: true where they plainly mean "inside"."""
     source, names = mask.source, mask.grid.channel_names
     if source.dtype == bool and source.channels == 1:
-        return mask
+        return functools.partial(placed, SAME, source.shape)  # which leaves it as it is
     if mask.stored and mask.stored.palette is not None and source.channels == 1:
-        return dataclasses.replace(mask, source=Painted(source, unpainted(mask)))
-    floor, alpha = 0.0, None
+        return functools.partial(Painted, background=unpainted(mask))
+    floor = 0.0
+    picked: slice | list[int] = slice(None)
     if mask.stored and mask.stored.lossy:  # JPEG leaves ripples around every edge.
-        values = _probe(source).max(0)
+        values = _some_values(source).max(0)
         floor = max(float(np.median(values[values >= values.max() / 2])) / 2, JPEG_RIPPLE)
     elif source.dtype.kind == "f":
-        floor = _float_floor(_probe(source), mask.name)
+        floor = _float_floor(_some_values(source), mask.name)
     if "alpha" in names:
-        alpha = names.index("alpha")
-        if _probe(source)[alpha].all():  # With nothing transparent, the colours are the mask.
-            source, alpha = mask.measurements().source, None
-    return dataclasses.replace(mask, source=Inside(source, floor, alpha))
+        picked = [names.index("alpha")]
+        if _some_values(source)[picked].all():  # Nothing is transparent, so the colours tell.
+            picked = [names.index(name) for name in mask.measurements().grid.channel_names]
+    return functools.partial(Inside, floor=floor, picked=picked)
 
 
 def unpainted(picture: Volume) -> list[int]:
     """The indices that are transparent, or else black, or else 0. Editors reorder palettes."""
-    stored, used = picture.stored, np.unique(_probe(picture.source)).tolist()
+    stored, used = picture.stored, np.unique(_some_values(picture.source)).tolist()
     assert stored and stored.palette is not None
     if set(used) & set(stored.transparent):
         return list(stored.transparent)
@@ -259,18 +262,12 @@ def unpainted(picture: Volume) -> list[int]:
     return black if 0 not in black and set(used) & set(black) else [0]
 
 
-def _probe(source: Source) -> np.ndarray:
-    """The values (c, n) in a few boxes along the diagonal; of a small image, all of them."""
-    shape = (1, *source.shape[1:])
-    step = regions.clip(regions.grow((1,) * 4, shape, PROBE_VOXELS * 2), shape)
-    if math.prod(shape) * source.voxel_bytes <= 2**26:
-        step = shape
-    corners = {
-        tuple(int((n - edge) * part) for n, edge in zip(shape, step, strict=True))
-        for part in (0, 0.25, 0.5, 0.75, 1)
-    }
-    boxes = [regions.shift(regions.whole(step), corner) for corner in sorted(corners)]
-    return np.concatenate([source.read(box).reshape(source.channels, -1) for box in boxes], 1)
+def _some_values(source: Source) -> np.ndarray:
+    """The values (c, n) in a few large boxes; of a small image, all of its first frame."""
+    frame = (1, *source.shape[1:])
+    if math.prod(frame) * source.voxel_bytes <= 2**26:
+        return read_diagonal(source, frame, [0])
+    return read_diagonal(source, regions.grow((1,) * 4, frame, PROBE_VOXELS), range(5))
 
 
 def _float_floor(values: np.ndarray, name: str) -> float:

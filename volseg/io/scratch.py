@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import psutil
 
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
@@ -103,8 +104,6 @@ def _beat(folder: Path, closed: threading.Event) -> None:
 
 
 def _owner_is_gone(folder: Path) -> bool:
-    import psutil
-
     if not (owner := _OWNER.fullmatch(folder.name)):
         return False
     if owner["host"] == _host() and not psutil.pid_exists(int(owner["process"])):
@@ -112,7 +111,7 @@ def _owner_is_gone(folder: Path) -> bool:
     return time.time() - folder.stat().st_mtime > ABANDONED_SECONDS
 
 
-class Kept(Scratch):
+class ResumableScratch(Scratch):
     """Scratch space inside an unfinished output, where a copy can be resumed too."""
 
     def folder(self, size: int, name: str) -> Path:
@@ -136,15 +135,15 @@ def _is_loaded(source: InFile, runner: Runner) -> bool:
 
 
 def scratch_bytes(volume: Volume, runner: Runner) -> int:
-    """The size of the copy that `stage` would write, before compression."""
+    """The size of the copy that `cache` would write, before compression."""
     source = volume.source
     if not isinstance(source, InFile) or _is_small(source, runner):
         return 0
     return 0 if suits_tiles(source, runner.task_memory(runner.slots)) else _stored_bytes(source)
 
 
-def staging_memory(volume: Volume, runner: Runner) -> int:
-    """The bytes that one task of `stage` needs."""
+def caching_memory(volume: Volume, runner: Runner) -> int:
+    """The bytes that one task of `cache` needs."""
     source = volume.source
     if not isinstance(source, InFile) or not source.cost:
         return 0
@@ -157,7 +156,7 @@ def staging_memory(volume: Volume, runner: Runner) -> int:
     return reader.overhead + (held + 4 * math.prod(band)) * reader.dtype.itemsize
 
 
-def as_if_staged(volume: Volume, runner: Runner) -> Volume:
+def as_if_cached(volume: Volume, runner: Runner) -> Volume:
     source = volume.source
     if not isinstance(source, InFile) or not (
         scratch_bytes(volume, runner) or _is_loaded(source, runner)
@@ -171,13 +170,13 @@ def as_if_staged(volume: Volume, runner: Runner) -> Volume:
     return dataclasses.replace(volume, source=source.moved_to(reader))
 
 
-def stage(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
+def cache(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
     """The same volume, with a source from which any tile is quick to read."""
     source = volume.source
     runner.check(source.paths)
     if not isinstance(source, InFile) or not source.cost:
         return volume
-    box, needed = source.native(regions.whole(source.shape)), staging_memory(volume, runner)
+    box, needed = source.native(regions.whole(source.shape)), caching_memory(volume, runner)
     runner.slots_for(needed, f"unpack {volume.name}")
     if size := scratch_bytes(volume, runner):
         folder = scratch.folder(size, volume.name)

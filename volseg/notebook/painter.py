@@ -1,7 +1,6 @@
 """The widget: messages between the page and the easel, and saving and running from it."""
 
 import contextlib
-import dataclasses
 import math
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ import traitlets
 import xarray as xr
 
 from volseg.apps.convert.api import save
+from volseg.apps.masking import open_inputs
 from volseg.apps.scribbles.api import dataset_of
 from volseg.apps.scribbles.files import MAX_CLASSES, read_scribbles, write_strokes
 from volseg.apps.scribbles.model import ScribbleModel
@@ -23,7 +23,6 @@ from volseg.core.colours import class_colour
 from volseg.core.regions import Region
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
-from volseg.io.inputs import Inputs
 from volseg.io.paths import Location
 from volseg.io.scratch import Scratch
 from volseg.io.selection import Selection, Spacing
@@ -66,19 +65,15 @@ class Painter(anywidget.AnyWidget):
             raise InputError(f"The view's size must be from 64 to 2048 pixels, not {size}.")
         selection, stack = Selection(axes, spacing, scratch=scratch), contextlib.ExitStack()
         self._release = weakref.finalize(self, stack.close)
-        inputs = Inputs.open(image, mask, selection)
+        inputs = open_inputs(image, mask, selection)
         strokes = Strokes(inputs.grid.shape)
         with open_runner(workers, memory) as runner:
             if scribbles is not None:
                 strokes = read_scribbles(scribbles, image, inputs, selection, runner).strokes
-            staged = inputs.staged(runner, stack.enter_context(Scratch(folder_or_none(scratch))))
-            self._easel = Easel(staged, strokes, slices, Settings.of({"seed": seed}, None), runner)
-        self._viewer = views.Viewer(image, staged, selection, self._easel.study.values)
-        self._inputs = (
-            dataclasses.replace(inputs, mask=staged.mask)
-            if isinstance(inputs.mask, str)
-            else inputs
-        )
+            cached = inputs.cached(runner, stack.enter_context(Scratch(folder_or_none(scratch))))
+            self._easel = Easel(cached, strokes, slices, Settings.of({"seed": seed}, None), runner)
+        self._viewer = views.Viewer(image, cached, selection, self._easel.study.values)
+        self._inputs = inputs.with_mask_of(cached)
         self._image, self._respaced = image, spacing is not None
         self._running = {"memory": memory, "workers": workers, "scratch": scratch}
         self._thread = futures.ThreadPoolExecutor(1, "volseg-run")

@@ -62,10 +62,10 @@ class Viewer:
 def _coarser(path: Any, selection: Selection) -> list[tuple[Volume, np.ndarray]]:
     """Each level with its voxel's size in the finest voxels."""
     plain, levels = dataclasses.replace(selection, spacing=None), []
-    finest = Inputs.open(path, None, plain).grid
+    finest = Inputs.open(path, plain).grid
     with contextlib.suppress(InputError):  # There is no such level.
         for level in itertools.count(1):
-            volume = Inputs.open(path, None, dataclasses.replace(plain, level=level)).joined()
+            volume = Inputs.open(path, dataclasses.replace(plain, level=level)).joined()
             levels.append((volume, np.divide(finest.shape, volume.grid.shape)))
     return levels
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 import xarray as xr
 
 from volseg.apps.brain.recipe import Brain
+from volseg.apps.masking import open_inputs
 from volseg.apps.segment.recipe import beside_priors
-from volseg.io.inputs import Inputs
 from volseg.io.output.writer import Block
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
@@ -53,7 +53,7 @@ def brain(
         and white, ``corrected`` and ``bias``. `save` writes it to a folder, with a report.
     """
     inputs = beside_priors(
-        Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch)), priors
+        open_inputs(image, mask, Selection(axes, spacing, scratch=scratch)), priors
     )
     recipe = prepared(Brain(inputs, contrast, bias, seed), workers, memory, progress, scratch)
     assert recipe.model is not None

@@ -10,6 +10,7 @@ import numpy as np
 from volseg.apps.brain.checks import Outline
 from volseg.apps.brain.maps import TISSUES, Maps
 from volseg.apps.segment import summary
+from volseg.apps.segment.correction import FieldMap
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
@@ -22,8 +23,7 @@ from volseg.engine.passes import Cells, Pass
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source, View
 from volseg.errors import InputError
-from volseg.io.correction import FieldMap
-from volseg.io.inputs import Inputs
+from volseg.io.inputs import Inputs, Mask
 from volseg.io.volume import Volume
 from volseg.report.table import csv_text
 
@@ -77,9 +77,9 @@ class Brain:
         inputs = self.inputs
         if inputs.mask is None:
             inside = Volume(_NotZero(inputs.joined().source), self.grid, "its non-zero voxels")
-            inputs = dataclasses.replace(inputs, mask=inside)
+            inputs = dataclasses.replace(inputs, mask=Mask((inside,)))
         # On T1 the commonest edge is known to be the one between grey and white matter.
-        known = self.contrast in (None, "t1") and not inputs.others
+        known = self.contrast in (None, "t1") and not inputs.extras
         bias = ("edges" if known else "multiplicative") if self.bias else "none"
         # Tissues blend, so free covariances would hand the mixed voxels to the widest class.
         fitting = Fitting(3, covariance="tied", bias=bias, seed=self.seed)
@@ -122,7 +122,7 @@ class Brain:
             outline.check_stripped(inputs.name)
         model = inner.prepared(inner.inputs, runner).model
         assert model is not None
-        if not inputs.others:
+        if not inputs.extras:
             order = np.array(CONTRASTS[self.contrast or "t1"])
             model = model.take(order)
             outline.check_weighting(model, inputs.name, self.contrast)

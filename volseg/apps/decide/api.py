@@ -61,9 +61,9 @@ def log_likelihood(
     """
     if not isinstance(model, Model):
         raise InputError("Give a model from volseg.fit or volseg.Model.given.")
-    inputs = Inputs.open(image, None, Selection(axes, spacing))
-    recipe = Layering.of_image(inputs, model, repeated).restricted(mask)
-    _check_model(model, inputs, recipe.masks[0] if recipe.masks else None)
+    inputs = Inputs.open(image, Selection(axes, spacing))
+    recipe = _restricted(Layering.of_image(inputs, model, repeated), mask)
+    _check_model(model, inputs, recipe.inputs.mask)
     return lazy_dataset(recipe, image, block, spacing is not None, layers=True).image
 
 
@@ -174,7 +174,7 @@ def _layering(layers: Any, kind: Kind, selection: Selection) -> Layering:
 
 
 def _restricted(recipe: Layering, mask: Any) -> Layering:
-    return recipe if mask is None else checked(recipe.restricted(mask), None, None)
+    return recipe if mask is None else checked(recipe.restricted(mask, Selection()), None, None)
 
 
 def _check_model(model: Model, inputs: Inputs, mask: Any) -> None:

@@ -25,7 +25,7 @@ _ALIKE, _UNLIKE = 0.5, 0.2  # the correlation between planes, as a share of that
 def with_class_axis(layers: Any, selection: Selection) -> tuple[Inputs, InputError | None]:
     """The layers with their classes along c, and a refusal if that is no more than a guess."""
     if selection.axes or isinstance(layers, list | tuple):
-        return Inputs.open(layers, None, selection), None
+        return Inputs.open(layers, selection), None
     if hasattr(layers, "data_vars"):
         from volseg.io.arrays import only_image
 
@@ -35,7 +35,7 @@ def with_class_axis(layers: Any, selection: Selection) -> tuple[Inputs, InputErr
         return _by_name(layers, selection)
 
     def read_as(axes: str | None) -> Inputs:
-        return Inputs.open(layers, None, dataclasses.replace(selection, axes=axes))
+        return Inputs.open(layers, dataclasses.replace(selection, axes=axes))
 
     try:
         usual = read_as(None)
@@ -67,7 +67,7 @@ def _by_name(layers: Any, selection: Selection) -> tuple[Inputs, InputError | No
     """Of a labelled array, any dimension whose name is not known may hold the classes."""
     names = list(filter(is_unknown, layers.dims))
     plain = layers.drop_vars("c", errors="ignore")
-    readings = [Inputs.open(plain.rename({name: "c"}), None, selection) for name in names]
+    readings = [Inputs.open(plain.rename({name: "c"}), selection) for name in names]
     found = list(filter(_sums_to_one, readings))
     if len(found) == 1:
         return found[0], None

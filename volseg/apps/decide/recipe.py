@@ -1,6 +1,7 @@
 """Layers as a recipe: the files that a chain of stages reads, and what it makes of them."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.decide.class_axis import sums_are_constant, with_class_axis
-from volseg.apps.segment.fit.sampling import empty_mask
+from volseg.apps.masking import with_mask
+from volseg.apps.sampling import empty_mask
+from volseg.apps.segment.correction import Corrected, check_field
 from volseg.apps.segment.mean_field import RING_BYTES, ring_bytes
-from volseg.apps.segment.methods import Method
+from volseg.apps.segment.methods import TINY, Method
 from volseg.apps.segment.model import MAX_CLASSES, Model
 from volseg.apps.segment.recipe import LAYER_COPIES, OUTPUTS, label_outputs, voxel_of
 from volseg.apps.segment.stages import (
@@ -24,21 +27,23 @@ from volseg.apps.segment.stages import (
     Stage,
     Staged,
 )
+from volseg.core import regions
 from volseg.core.grid import Grid
+from volseg.core.regions import Region
 from volseg.engine.block import Block
 from volseg.engine.job import BlockFunction, Job, Output, check_names
 from volseg.engine.runner import Runner
 from volseg.engine.sample import any_inside, fingerprint, probe
+from volseg.engine.source import Source, View
 from volseg.errors import InputError
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.spec import as_filter
-from volseg.io.inputs import CYLINDER, Inputs, digest
-from volseg.io.masks import as_mask
+from volseg.io.inputs import Image, Inputs, digest
 from volseg.io.selection import Selection
-from volseg.io.volume import Volume
 
 KINDS = None, "probability", "log"
 MAX_LABEL = 2**16 - 1
+CORNER_EDGE = 4  # voxels
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,6 @@ class Layering:
     # The image that they are of, and its noise.
     seen: tuple[Inputs, tuple[float, ...]] | None = None
     class_names: tuple[Any, ...] = ()  # text or numbers, if the layers came with any
-    masks: tuple[Volume, ...] = ()
 
     @classmethod
     def of_image(cls, inputs: Inputs, model: Model, repeated: bool) -> Layering:
@@ -64,7 +68,10 @@ class Layering:
             )
         if model.fingerprint and model.fingerprint != fingerprint(inputs.joined().source):
             model = model.without_place()
-        inputs = dataclasses.replace(inputs, field=model.field)
+        if model.field:
+            check_field(model.field, inputs)
+            correct = functools.partial(Corrected, field=model.field, fills=())
+            inputs = dataclasses.replace(inputs, wrappers=(correct,))
         noise = model.noise * (channels // model.channels)
         numbers = tuple(range(1, model.classes + 1))
         stage = Likelihood(model)
@@ -108,32 +115,30 @@ class Layering:
         distinct = len(set(class_names)) == len(class_names) == self.classes
         return dataclasses.replace(self, class_names=class_names if distinct else ())
 
-    def restricted(self, mask: Any, selection: Selection | None = None) -> Layering:
+    def restricted(self, mask: Image | None, selection: Selection) -> Layering:
+        """With a mask. One that the layers already have goes among the extras."""
         if mask is None:
             return self
-        if isinstance(mask, str) and mask == CYLINDER:
-            raise InputError("Layers take a mask as a file or an array. An outline will do.")
-        name = _unused_name("mask", self.inputs)
-        inputs, stage = self.inputs.with_flags(name, mask, selection), Restricted(self.stage, name)
-        masks = (*self.masks, inputs.others[name].images[0])
-        return dataclasses.replace(self, inputs=inputs, stage=stage, masks=masks)
+        inputs, earlier = self.inputs, None
+        if inputs.mask:
+            earlier = _unused_name("mask", inputs)
+            inputs = dataclasses.replace(inputs, extras={**inputs.extras, earlier: inputs.mask})
+        inputs = with_mask(inputs, mask, selection, *[] if self.seen else [_UnlikeCorner])
+        return dataclasses.replace(self, inputs=inputs, stage=Restricted(self.stage, earlier))
 
     def smoothed(
         self, spec: Filter | str, guide: Inputs | None = None, clamped: Any = None
     ) -> Layering:
         chosen, inputs = as_filter(spec), self.inputs
         guide, noise = (guide, None) if guide or not self.seen else self.seen
-        try:
-            chosen.check(False, False)
-            guided = guide is not None and not Method("msl", chosen).storable
-        except InputError:
-            chosen.check(guide is not None, noise is not None)
-            guided = True
+        chosen.check(guide is not None, noise is not None)
         guide_name = clamped_name = None
-        if guided and guide:
+        if guide and chosen.uses_guide:
             inputs = inputs.beside(guide_name := _unused_name("guide", inputs), guide)
         if clamped is not None:
-            inputs = inputs.with_flags(clamped_name := _unused_name("clamped", inputs), clamped)
+            clamped_name = _unused_name("clamped", inputs)
+            flags = inputs.open_mask(clamped, Selection()).interpreted()
+            inputs = dataclasses.replace(inputs, extras={**inputs.extras, clamped_name: flags})
         stage = Smoothed(self.stage, chosen, self.voxel, guide_name, clamped_name, noise)
         chosen.checked_halo(self.voxel)
         return dataclasses.replace(self, inputs=inputs, stage=stage)
@@ -209,9 +214,8 @@ class Layering:
         return self
 
     def prepared(self, inputs: Inputs, runner: Runner) -> Layering:
-        for mask in self.masks:
-            if not any_inside(as_mask(mask).source, runner):
-                raise empty_mask(dataclasses.replace(inputs, mask=mask))
+        if inputs.mask and not any_inside(inputs.mask.source(), runner):
+            raise empty_mask(inputs.name, inputs.mask)
         return dataclasses.replace(self, inputs=inputs)
 
     def job(self) -> Job:
@@ -227,14 +231,33 @@ class Layering:
             function if counted else _Numbered(function, self.labels),
             self.outputs,
             halo=(0, *function.halo),
+            masked=bool(self.method),  # Layers are NaN outside the mask, and not 0.
             workspace=2 * max(RING_BYTES, rings),
             workspace_per_voxel=4 * (LAYER_COPIES * self.classes + 2 * channels + 12),
         )
 
 
+class _UnlikeCorner(View):
+    """How far layers are from those in the corner of the middle slice, where a core has air."""
+
+    def __init__(self, layers: Source) -> None:
+        super().__init__(layers)
+        self.channels, self.dtype = 1, np.dtype(np.float32)
+        box = regions.whole(regions.clip((1, 1, CORNER_EDGE, CORNER_EDGE), layers.shape))
+        corner = layers.read(regions.shift(box, (0, layers.shape[1] // 2, 0, 0)))
+        self.air = np.median(_finite(corner), (1, 2, 3, 4), keepdims=True)
+
+    def compute(self, region: Region, *blocks: np.ndarray) -> np.ndarray:
+        return np.abs(_finite(blocks[0]) - self.air).sum(0, keepdims=True)
+
+
+def _finite(layers: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(layers.astype(np.float32), posinf=0, neginf=np.log(TINY))
+
+
 def _unused_name(role: str, inputs: Inputs) -> str:
     """A chain may have several masks, guides or sets of layers."""
-    return f"{role} {len(inputs.others)}"
+    return f"{role} {len(inputs.extras)}"
 
 
 def _described(value: Any) -> Any:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from volseg.apps.denoise.noise import Stated
 from volseg.apps.denoise.recipe import Denoising
-from volseg.io.inputs import Inputs
+from volseg.apps.masking import open_inputs
 from volseg.io.output.writer import Block
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
@@ -68,7 +68,7 @@ def denoise(
     >>> round(clean.attrs["sigma"][0], -1), bool((clean - truth).std() < 4)
     (20.0, True)
     """
-    inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
+    inputs = open_inputs(image, mask, Selection(axes, spacing, scratch=scratch))
     stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
     recipe = Denoising(inputs, stated, method, slices, seed)
     recipe = prepared(recipe, workers, memory, progress, scratch)

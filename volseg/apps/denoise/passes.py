@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.core import regions
-from volseg.core.frame import aligned, steps_within
+from volseg.core.frame import LANES, aligned, steps_within
 from volseg.core.regions import Region, Shape
 
 SLACK = 320  # lets the kernels work in whole stretches past either end of a piece
@@ -146,7 +146,7 @@ class Shrinkage(Pass):
         return tuple(edge - 1 for edge in self.window)
 
     def _estimate(self, piece: _Piece, noisy: np.ndarray, pilot: np.ndarray) -> np.ndarray:
-        from volseg.apps.denoise.kernels import LANES, STRETCH, shrunk_sums
+        from volseg.apps.denoise.kernels import STRETCH, shrunk_sums
 
         depth, height, width = self.window
         rows, length = depth * height, STRETCH + 2 * LANES

@@ -10,10 +10,10 @@ from volseg.apps.denoise.estimate import estimate
 from volseg.apps.denoise.levels import LEVELS, Levels
 from volseg.apps.denoise.noise import Noise, Stated
 from volseg.apps.denoise.patches import Patches
+from volseg.apps.sampling import usable_tiles
 from volseg.core import regions
 from volseg.core.grid import Grid, axis_weights
 from volseg.core.regions import Region, Shape
-from volseg.engine import sample
 from volseg.engine.block import Block, valid_voxels
 from volseg.engine.job import Job, Output
 from volseg.engine.runner import Runner
@@ -98,7 +98,8 @@ class Denoising:
         noise = self.noise
         if noise is None:
             axes = self._patches.order[1:]
-            tiles = _sample(inputs, runner, self.seed, [float(a in axes) for a in range(3)])
+            weights = [float(axis in axes) for axis in range(3)]
+            tiles = usable_tiles(inputs, inputs.source(), weights, self.seed, runner)
             noise = estimate(tiles, self.stated, axes, inputs.name)
             if not noise.noisy:
                 warn(f"{inputs.name} shows no noise, so it is left as it is. Give `sigma=`.")
@@ -120,29 +121,6 @@ class Denoising:
             workspace=PIECE_BYTES * (image.channels + 2),
             workspace_per_voxel=per_voxel + image.channels * (20 + working) + 5 * working,
         )
-
-
-def _sample(inputs: Inputs, runner: Runner, seed: int, weights: list[float]) -> list[sample.Tile]:
-    sources, where = inputs.sources(), None
-    if inputs.mask is not None:
-        where = sample.survey_mask(sources["mask"], runner)
-        if where.bounds is None:
-            raise InputError(
-                f"The mask covers no voxel of {inputs.name}. A mask is above 0 where to denoise."
-            )
-    tiles = sample.draw(sources, runner, seed, weights, where)
-    if not tiles:
-        tiles = sample.draw(sources, runner, seed, weights, sample.survey(sources, runner))
-    if not tiles:
-        raise InputError(f"{inputs.name} has no finite voxel: every value is NaN or infinite.")
-    plateau = tiles[0].values.reshape(len(tiles[0].values), -1)[:, tiles[0].valid.argmax()]
-    blank = plateau.reshape(-1, 1, 1, 1)
-    if not any(((tile.values != blank) & tile.valid).any() for tile in tiles):
-        # A small object in a blank field can slip between the tiles.
-        tiles += sample.draw(
-            sources, runner, seed, weights, sample.survey(sources, runner, plateau)
-        )
-    return tiles
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ from volseg.apps.fibres.recipe import NAMES, Fibres
 from volseg.apps.fibres.response import response_file
 from volseg.apps.fibres.sphere import BASIS
 from volseg.apps.fibres.tables import B0_THRESHOLD, Tables
+from volseg.apps.masking import with_mask
 from volseg.core.grid import World, as_matrix
 from volseg.errors import InputError
+from volseg.io.formats.series import frames_as_channels
 from volseg.io.inputs import Inputs
 from volseg.io.output.writer import Block
 from volseg.io.paths import Location
@@ -100,9 +102,11 @@ def fibres(
     ):
         named = getattr(getattr(image, "metadata", None), "dimension_names", None)
         axes = None if named else "xyzc"
-    inputs = Inputs.open(image, mask, Selection(axes, scratch=scratch))
+    selection = Selection(axes, scratch=scratch)
+    inputs = Inputs.open(image, selection)
     if affine is not None:
         inputs = _placed(inputs, np.asarray(affine, float))
+    inputs = with_mask(frames_as_channels(inputs), mask, selection)
     tables = Tables(bval, bvec, grad, b0_threshold).found_beside(image)
     names = as_names(outputs)
     recipe = Fibres.of(inputs, tables, method, noise, rician, response)

@@ -98,9 +98,9 @@ def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner
     found = weighing.reduce(runner, _cells(sources["image"])) if level else None
     if found is None or found.voxels < FEWEST:
         raise InputError(
-            f"The mask {inputs.mask_name} holds fewer than {FEWEST} voxels in which {inputs.name} "
+            f"The mask {inputs.mask.name} holds fewer than {FEWEST} voxels in which {inputs.name} "
             "has signal. Check the mask."
-            if masked
+            if inputs.mask
             else f"Found no tissue in {inputs.name}: hardly any voxel is brighter at b = 0 than "
             "with diffusion weighting. Check the gradient table, or give `mask=`."
         )
@@ -112,7 +112,7 @@ def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner
         )
     if mapped and not found.mapped.counts.any():
         raise InputError(
-            f"The noise map {inputs.others['noise'].name} has no value above 0 where there is "
+            f"The noise map {inputs.extras['noise'].name} has no value above 0 where there is "
             "tissue. Check the map, or leave `noise=` out."
         )
     noise = Noise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))

@@ -22,7 +22,6 @@ from volseg.engine.job import Job, Output, check_names
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source
 from volseg.errors import InputError
-from volseg.io.formats.series import frames_as_channels
 from volseg.io.inputs import Inputs, digest
 from volseg.io.selection import Selection
 
@@ -56,7 +55,6 @@ class Fibres:
         responses: Any,
     ) -> Fibres:
         """`noise` is a deviation or a map of it; `responses` is as for `given_response`."""
-        inputs = frames_as_channels(inputs)
         gradients = tables.read(inputs.joined().source.channels, inputs.grid, inputs.name)
         sigma = float(noise) if isinstance(noise, numbers.Real) else None
         if sigma is not None and not 0 < sigma < math.inf:
@@ -140,7 +138,7 @@ class Fibres:
 
 def _noise_map(noise: Any, inputs: Inputs) -> Inputs:
     bare = isinstance(noise, np.ndarray) and inputs.images[0].array_axes.replace("c", "")
-    found = Inputs.open(noise, None, Selection(bare or None))
+    found = Inputs.open(noise, Selection(bare or None))
     source = found.images[0].source
     if source.channels * source.shape[0] > 1:
         raise InputError(f"The noise map {found.name} has several volumes. Save it as one.")

@@ -4,12 +4,12 @@ from typing import Any
 
 import xarray as xr
 
+from volseg.apps.masking import open_inputs
 from volseg.apps.scribbles.files import read_scribbles
 from volseg.apps.scribbles.model import KEY
 from volseg.apps.scribbles.recipe import Scribbling, Settings
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
-from volseg.io.inputs import Inputs
 from volseg.io.output.writer import Block
 from volseg.io.selection import Selection
 from volseg.lazy_results import lazy_dataset, prepared
@@ -29,7 +29,7 @@ def fitted(
     if sum(each is not None for each in given) > 1:
         raise InputError("Give only one of scribbles, classes and a model.")
     scribbles, _, model = given
-    asked, inputs, painted = Settings.of(settings, model), Inputs.open(image, mask, selection), None
+    asked, inputs, painted = Settings.of(settings, model), open_inputs(image, mask, selection), None
     if scribbles is not None:
         with open_runner(*running) as runner:
             painted = read_scribbles(scribbles, image, inputs, selection, runner)

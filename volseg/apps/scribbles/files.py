@@ -27,7 +27,7 @@ from volseg.io.inputs import Inputs, open_companion
 from volseg.io.output.destination import Storage, refuse_inputs
 from volseg.io.output.durable import write_text
 from volseg.io.paths import Location, local_path
-from volseg.io.scratch import Scratch, stage
+from volseg.io.scratch import Scratch, cache
 from volseg.io.selection import Selection
 from volseg.io.volume import Volume
 from volseg.run import Copy, Saving
@@ -75,12 +75,12 @@ def read_scribbles(
     if plain != selection and volume.grid.shape == (inputs.uncropped or inputs.grid).shape:
         volume = dataclasses.replace(volume, grid=inputs.uncropped or inputs.grid)
     elif plain != selection:  # The strokes have the spacing that the image had when painted.
-        inputs = Inputs.open(image, None, plain)
+        inputs = Inputs.open(image, plain)
     placement = placement_of(volume, inputs)
     own = volume.source
     if not isinstance(own, Strokes):
         with Scratch(local_path(selection.scratch) if selection.scratch else None) as scratch:
-            own = _scan(stage(volume, runner, scratch), runner)
+            own = _scan(cache(volume, runner, scratch), runner)
     placed = own.placed(placement, inputs.grid.shape)
     if len(own.boxes) and not len(placed.boxes):
         raise InputError(

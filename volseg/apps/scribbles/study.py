@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.apps.sampling import distinct_values
 from volseg.apps.scribbles.mixing import Mixing
 from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.texture import Scales, ScaleSpace
@@ -69,7 +70,7 @@ def drawn(
     reach = tuple(part**2 for part in scales.aspect)
     tiles = sampling.draw(inputs, inputs.sources()["image"], distinct, reach, seed, runner)
     few = tiles[:SAMPLE_TILES]
-    if len(sampling.distinct(few, len(few[0].values), distinct)) == distinct:
+    if len(distinct_values(few, len(few[0].values), distinct)) == distinct:
         tiles = few
     random, total = np.random.default_rng(seed), sum(np.count_nonzero(t.valid) for t in tiles)
 

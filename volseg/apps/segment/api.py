@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 import xarray as xr
 
+from volseg.apps.masking import open_inputs
 from volseg.apps.scribbles import api
 from volseg.apps.scribbles.model import ScribbleModel
+from volseg.apps.segment.cylinder import CylinderSearch
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation, beside_priors
 from volseg.errors import InputError
-from volseg.io.inputs import Inputs
 from volseg.io.output.writer import Block
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
@@ -115,7 +116,7 @@ def fit(
         return api.fitted(image, given, mask, selection, slices, running, settings).model
     if classes is None and not _fixes_classes(settings):
         raise InputError("Give a number such as classes=3, or means, thresholds or scribbles.")
-    inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
+    inputs = open_inputs(image, mask, Selection(axes, spacing, scratch=scratch))
     recipe = Segmentation(
         beside_priors(inputs, priors), Fitting(classes, **settings), slices=slices
     )
@@ -190,10 +191,10 @@ def segment(
         raise InputError(
             "Give either a Model, from volseg.fit or Model.from_json, or the keyword classes=3."
         )
-    inputs = Inputs.open(image, mask, Selection(axes, spacing, scratch=scratch))
+    inputs = open_inputs(image, mask, Selection(axes, spacing, scratch=scratch))
     fitting = Fitting(model or classes, **settings)
     recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)
-    if recipe.model is None or isinstance(inputs.mask, str):
+    if recipe.model is None or isinstance(inputs.mask, CylinderSearch):
         recipe = prepared(recipe, workers, memory, progress, scratch)
     else:
         recipe = checked(recipe, workers, memory, bool(recipe.model.fingerprint))

@@ -46,5 +46,5 @@ def plot(result: Any, model: Model | None = None, **options: Any) -> Report:
         )
     with open_runner(None, None, False) as runner, Scratch(None) as scratch:
         return Report(
-            report(recipe.prepared(recipe.inputs.staged(runner, scratch), runner), runner)
+            report(recipe.prepared(recipe.inputs.cached(runner, scratch), runner), runner)
         )

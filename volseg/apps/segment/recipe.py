@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from volseg.apps.segment.correction import corrected_sources
 from volseg.apps.segment.fit.fit import fit_model
 from volseg.apps.segment.fit.held import FIRST_COUNT
 from volseg.apps.segment.fit.reuse import suited
@@ -42,10 +43,10 @@ def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
     for prior in priors if isinstance(priors, list | tuple) else [priors]:
         bare = like and not hasattr(prior, "dims") and hasattr(prior, "ndim")
         axes = ("c" * (prior.ndim - len(like)) + like) if bare else None
-        maps = Inputs.open(prior, None, Selection(axes))
+        maps = Inputs.open(prior, Selection(axes))
         if maps.grid.shape[0] > inputs.grid.shape[0] == 1:
-            maps = Inputs.open(prior, None, Selection(typed_axes(maps.images[0]).replace("t", "c")))
-        inputs = inputs.beside(f"prior {len(inputs.others)}", maps)
+            maps = Inputs.open(prior, Selection(typed_axes(maps.images[0]).replace("t", "c")))
+        inputs = inputs.beside(f"prior {len(inputs.extras)}", maps)
     return inputs
 
 
@@ -109,7 +110,7 @@ class Segmentation:
 
     @property
     def _priors(self) -> int:
-        return sum(other.joined().source.channels for other in self.inputs.others.values())
+        return sum(other.joined().source.channels for other in self.inputs.extras.values())
 
     @property
     def classes(self) -> int:
@@ -152,8 +153,8 @@ class Segmentation:
         """Before the model is fitted, the job serves only to plan with."""
         model, voxel, count = self.model, self.voxel, self.classes
         placed = model if self.fitted else model and model.without_place()
-        sources = self.inputs.with_priors(
-            *(placed.field, placed.fills, placed.bar) if placed else [None]
+        sources = corrected_sources(
+            self.inputs, *(placed.field, placed.fills, placed.bar) if placed else ()
         )
         names, priors = tuple(output.name for output in self.outputs), bool(self._priors)
         method = model.method if model else self.fitting.wanted.with_default_filter(voxel)

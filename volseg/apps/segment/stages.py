@@ -86,17 +86,20 @@ def _of_shares(shares: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Restricted:
-    """The layers inside a mask."""
+    """The layers inside the block's mask, which does not change how they are made."""
 
     layers: Stage
-    mask: str  # its name in the block
+    earlier: str | None  # the name in the block of the mask that `layers` were made with
 
     @property
     def halo(self) -> Halo:
         return self.layers.halo
 
     def __call__(self, block: Block) -> np.ndarray:
-        return _marked(self.layers(block), block[self.mask][0])
+        sources = {name: source for name, source in block.sources.items() if name != "mask"}
+        if self.earlier:
+            sources["mask"] = sources[self.earlier]
+        return _marked(self.layers(Block(sources, block.region, block.cell)), block["mask"][0])
 
 
 @dataclass(frozen=True)

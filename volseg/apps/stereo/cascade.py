@@ -77,7 +77,7 @@ class Cascade:
         wanted: Region,
     ) -> np.ndarray:
         """Pictures of the best layer, with its fraction, and of its lead; NaN around `wanted`."""
-        from volseg.apps.stereo.kernels import LANES, WORST, best_layers
+        from volseg.apps.stereo.kernels import WORST, best_layers
 
         canvas = guide.canvas
         found, result = canvas.new(2, 0), np.full((2, *canvas.shape), np.nan, np.float32)

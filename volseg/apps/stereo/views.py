@@ -25,7 +25,7 @@ def open_pair(left: Any, right: Any, selection: Selection) -> Inputs:
     """The two views as the channels of one image."""
     views = []
     for image, side in ((left, "the left view"), (right, "the right view")):
-        view, *others = Inputs.open([image], None, selection).images
+        view, *others = Inputs.open([image], selection).images
         assert not others
         views.append(dataclasses.replace(view, name=side) if view.name == "the image" else view)
         if view.source.channels > MAX_CHANNELS:

@@ -14,8 +14,6 @@ def frames_as_channels(inputs: Inputs) -> Inputs:
     if "t" not in inputs.grid.dims:
         return inputs
     uncropped = inputs.uncropped and _without_time(inputs.uncropped)
-    if isinstance(inputs.mask, Volume) and inputs.mask.source.shape[0] > 1:
-        raise InputError(f"The mask {inputs.mask.name} has several volumes. Save it as one.")
     return dataclasses.replace(
         inputs, images=tuple(map(_turned, inputs.images)), uncropped=uncropped
     )

@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 
+from volseg.apps.segment.cylinder import Cylinder, CylinderMask, fit_cylinder
 from volseg.apps.segment.fit import shading
 from volseg.apps.segment.fit.edges import field_from_edges
 from volseg.apps.segment.fit.ladder import Level, ladder
@@ -13,7 +14,6 @@ from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
-from volseg.io.cylinder import Cylinder, fit_cylinder
 from volseg.io.inputs import Inputs
 from volseg.stats.bias_field import RADIAL_POWERS, Field, polynomial_powers
 
@@ -42,7 +42,8 @@ def choose_field(
         kind in ("multiplicative", "edges"),
     )
     find = functools.partial(shading.find_field, level, scale, classes=classes, only_gain=only_gain)
-    core = inputs.mask if isinstance(inputs.mask, Cylinder) else None
+    mask = inputs.sources().get("mask")
+    core = mask.cylinder if isinstance(mask, CylinderMask) else None
     if kind in ("auto", "radial"):
         core = core or _scanned_core(inputs, runner) or _middle_of(inputs, bounds)
     field = find([*blanks, _radial(shape, core)] if core and not only_gain else blanks)

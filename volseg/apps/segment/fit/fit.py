@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.apps.segment.correction import corrected_sources
 from volseg.apps.segment.fit import (
     counting,
     judge,
@@ -40,7 +41,7 @@ USUAL_CLASSES = 4  # the most that a field is fitted with, before they have been
 
 
 def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
-    """`inputs` must have been staged."""
+    """`inputs` must have been cached."""
     channels = inputs.joined().source.channels
     if channels > MAX_CHANNELS:
         raise InputError(
@@ -49,15 +50,15 @@ def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) ->
             "`axes=`."
         )
     runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
-    source, reach = inputs.with_priors(None)["image"], reach_of(voxel)
+    source, reach = corrected_sources(inputs)["image"], reach_of(voxel)
     least = 1 if fitting.fixes_classes else fitting.count or 2
     tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
     with single_threaded_blas():
-        model = plain.noise_free(tiles, channels, fitting) if not inputs.others else None
+        model = plain.noise_free(tiles, channels, fitting) if not inputs.extras else None
         model = model or _Fit(Scene.of(inputs, tiles, reach, runner), fitting, voxel).model()
     if model.doubts:
         warn(f"The fit to {inputs.name} is doubtful. {' '.join(model.doubts)}")
-    return model if fitting.fixes_classes or inputs.others else model.take(model.mixture.order)
+    return model if fitting.fixes_classes or inputs.extras else model.take(model.mixture.order)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from volseg.apps.segment.fit import counting, sampling
+from volseg.apps.sampling import distinct_values
+from volseg.apps.segment.fit import counting
 from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.scene import Scene
 from volseg.apps.segment.fit.settings import Fitting
@@ -27,7 +28,7 @@ def noise_free(tiles: list[Tile], channels: int, fitting: Fitting) -> Model | No
     most = fitting.count or counting.MAX_CLASSES
     if fitting.fixes_classes or fitting.tunes:
         return None
-    levels = np.array(sampling.distinct(tiles, channels, most + 1), float)
+    levels = np.array(distinct_values(tiles, channels, most + 1), float)
     if len(levels) > most:
         return None
     unit = np.diag(np.square(levels.std(0) + (levels.std(0) == 0)))

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from volseg.apps.segment.correction import check_field
 from volseg.apps.segment.fit import plain, sampling, start
 from volseg.apps.segment.fit.clusters import REAL_DIP
 from volseg.apps.segment.fit.fit import fit_model
@@ -42,7 +43,7 @@ def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner:
         if own_field:
             scene = scene.levelled(None, model.classes)
         elif model.field and not fitting.bias:
-            inputs.with_priors(model.field)  # which refuses an image of another shape
+            check_field(model.field, inputs)
             scene = scene.under(model.field)
         offset = _check_scale(model, scene)
     if own_field:  # A field has a mean of zero, so a crop from a dim part of the image stays dim.
@@ -120,7 +121,7 @@ def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runne
             f"{inputs.name} shows fewer than the model's {model.classes} classes, so it does not "
             "tell its scale. Leave out `adapt=True`."
         )
-    old = model.means if inputs.others else model.means[model.mixture.order]
+    old = model.means if inputs.extras else model.means[model.mixture.order]
     centred = old - old.mean(0)
     spread = np.square(centred).sum(0)
     gain = np.divide(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.apps.segment.correction import corrected_sources
 from volseg.apps.segment.fit import fields, screening
 from volseg.apps.segment.fit.bar import find_bar, without_bar
 from volseg.apps.segment.fit.missed import missed_tiles
@@ -58,7 +59,7 @@ class Scene:
     @property
     def sources(self) -> Sources:
         """The whole image as the mosaic shows it, but for its padding."""
-        return self.inputs.with_priors(self.field, self.fills, self.bar)
+        return corrected_sources(self.inputs, self.field, self.fills, self.bar)
 
     def levelled(self, kind: str | bool | None, classes: int) -> Scene:
         """With the kind of bias field that was asked for, or any that the image shows."""
@@ -82,7 +83,7 @@ class Scene:
         """With tiles of a class that the sample missed, if the image has one."""
         if is_sampled_whole(self.bounds, len(self.tiles[0].values)):
             return None
-        raw = self.inputs.with_priors(None, (), self.bar)
+        raw = corrected_sources(self.inputs, bar=self.bar)
         more = missed_tiles(
             self.sources, raw, self.fills, self.tiles, start, self.scale, self.runner
         )

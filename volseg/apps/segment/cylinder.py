@@ -16,8 +16,10 @@ from volseg.engine.passes import Pass
 from volseg.engine.runner import Runner, tick
 from volseg.engine.source import InMemory, Source
 from volseg.errors import InputError
+from volseg.io.inputs import Mask, MaskSearch
 from volseg.io.volume import Volume
 
+CYLINDER = "cylinder"
 HEIGHTS = 9
 CHORDS = 24  # across each of y and x, at each height
 BAND = 3  # rows averaged into one chord
@@ -73,11 +75,25 @@ class CylinderMask(Source):
         return np.broadcast_to(inside, (1, *regions.extent(region)))
 
     def stamp(self) -> Any:
-        return "cylinder"
+        return CYLINDER
 
 
-def fitting_memory(source: Source) -> int:
-    return PLANE_BYTES + source.overhead
+@dataclass(frozen=True)
+class CylinderSearch(MaskSearch):
+    """What ``mask="cylinder"`` asks for. It has no file, and its wrappers apply to the image."""
+
+    images: tuple[Volume, ...] = ()
+
+    def find(self, image: Volume, runner: Runner) -> Mask:
+        shown = dataclasses.replace(image, source=self._wrapped(image.source))
+        inside = CylinderMask(fit_cylinder(shown, runner), image.grid.shape)
+        return Mask((Volume(inside, image.grid, "the cylinder"),))
+
+    def memory(self, image: Source) -> int:
+        return PLANE_BYTES + image.overhead
+
+    def stamps(self) -> list[Any]:
+        return [CYLINDER]
 
 
 def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
@@ -87,7 +103,11 @@ def fit_cylinder(image: Volume, runner: Runner) -> Cylinder:
     scale = (z_step / x_step, y_step / x_step)
 
     outline = Pass(
-        "outline", {"image": source}, _chords, workspace=fitting_memory(source), reads_blocks=False
+        "outline",
+        {"image": source},
+        _chords,
+        workspace=PLANE_BYTES + source.overhead,
+        reads_blocks=False,
     )
 
     def chords_at(*planes: int) -> list[Chord]:

@@ -6,11 +6,40 @@ import numpy as np
 
 from volseg.core.regions import Region, Shape, extent
 from volseg.engine.source import Source, View
+from volseg.errors import InputError
+from volseg.io.inputs import Inputs
 from volseg.stats.bias_field import Field
 from volseg.stats.padding import Padding
 from volseg.stats.softmax import total
 
 PRIOR_FLOOR = 0.01  # an atlas is never sure enough to overrule the image
+
+
+def corrected_sources(
+    inputs: Inputs,
+    field: Field | None = None,
+    fills: Sequence[Padding] = (),
+    bar: tuple[int, ...] = (),
+) -> dict[str, Source]:
+    """The corrected image with the extras, which are priors, as further channels; and any mask."""
+    found = inputs.sources()
+    if field:
+        check_field(field, inputs)
+        found["image"] = Corrected(found["image"], field, fills)
+    if inputs.extras:
+        found["image"] = WithPriors(found["image"], *map(found.pop, inputs.extras))
+    if bar:
+        found["mask"] = WithoutRows(found.get("mask") or Everywhere(inputs.grid.shape), bar)
+    return found
+
+
+def check_field(field: Field, inputs: Inputs) -> None:
+    frames, *shape = inputs.grid.shape
+    if field.shape != tuple(shape) or (field.drift and field.frames != frames):
+        raise InputError(
+            f"The model's bias field belongs to an image of another shape than "
+            f"{inputs.name}. Add `bias=True` to fit it a new one."
+        )
 
 
 class Corrected(View):

@@ -38,7 +38,7 @@ def test_a_noisy_porous_tilted_core_is_found(noise, slope):
 
 
 def test_thick_slices_and_slices_too_large_to_hold(monkeypatch):
-    monkeypatch.setattr("volseg.io.cylinder.PLANE_BYTES", 1000)
+    monkeypatch.setattr("volseg.apps.segment.cylinder.PLANE_BYTES", 1000)
     distance = distances((0.05, 0.02), (4, 1, 1))
     assert_fits(scan(distance, 0.3), distance, spacing=(4, 1, 1))
 
