@@ -15,7 +15,7 @@ class Halves:
     level: float = 0.5
     documents: tuple[str, ...] = ("notes.txt",)
     outputs = (
-        Output("label", np.dtype("uint8"), "label", classes=(1, 2)),
+        Output("label", np.dtype("uint8"), "label", classes=(1, 2), main=True),
         Output("share", np.dtype("float32"), "fraction"),
     )
 

@@ -79,11 +79,11 @@ class Copy:
         volume, stored = inputs.joined(measurements=False), inputs.images[0].stored
         grid, source = volume.grid, volume.source
         channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
-        output = Output("image", source.dtype, "image", channels)
+        output = Output("image", source.dtype, "image", channels, main=True)
         record = (stored and stored.record) or {}
         if stored and stored.labels and source.channels == 1 and source.dtype.kind in "iu":
             output = Output(
-                "label", source.dtype, "label", classes=tuple(record.get("classes", ()))
+                "label", source.dtype, "label", classes=tuple(record.get("classes", ())), main=True
             )
             grid = dataclasses.replace(grid, dims=grid.dims_with(False))
         return cls(inputs, grid, (output,), {"model": record["model"]} if "model" in record else {})

@@ -30,11 +30,11 @@ def written(monkeypatch):
 
     shards, write = Shards(), ShardSink.write
 
-    def counted(sink, shard, arrays):
+    def counted(sink, shard, *arguments):
         if len(shards) == shards.limit:
             raise KeyboardInterrupt
         shards.append("-".join(str(part.start) for part in shard))
-        write(sink, shard, arrays)
+        return write(sink, shard, *arguments)
 
     monkeypatch.setattr(ShardSink, "write", counted)
     return shards

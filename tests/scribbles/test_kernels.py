@@ -121,7 +121,7 @@ def test_distances_are_dijkstras(shape, spacing, monkeypatch):
     monkeypatch.setattr(distance, "PASSES", {False: 40, True: 40})
     random = np.random.default_rng(1)
     image = InMemory(random.normal(size=(2, 1, *shape)))
-    overview = Overview.of([image], unmixed(2), Voxel(spacing), Threads(1, None, False))
+    overview = Overview.of({"image": image}, unmixed(2), Voxel(spacing), Threads(1, None, False))
     colours = overview.unflattened(overview.samples.mean(1))
     likeness = random.random((34, overview.samples.shape[2])).astype("f")  # more maps than lanes
     seeds = random.integers(overview.shape, size=(34, 2, 3))

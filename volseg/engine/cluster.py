@@ -6,7 +6,6 @@ import math
 import sys
 import time
 import uuid
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -66,8 +65,16 @@ class Cluster(Runner):
 
     local = False
 
-    def __init__(self, client: Any, workers: int | None, memory: int | None, progress: bool):
+    def __init__(
+        self,
+        client: Any,
+        workers: int | None,
+        memory: int | None,
+        progress: bool,
+        map_overlap: bool,
+    ) -> None:
         self.client, self.limit, self.budget, self.progress = client, workers, memory, progress
+        self.map_overlap = map_overlap
         # A node that has crashed stays listed for minutes. After this long, it counts as silent.
         self.patience = dask.utils.parse_timedelta(
             dask.config.get("distributed.comm.timeouts.connect")
@@ -109,6 +116,9 @@ class Cluster(Runner):
         smallest = min(self.planned, key=lambda worker: worker.memory)
         share = math.ceil(self.limit / len(self.planned)) if self.limit else smallest.threads
         return BASE_BYTES + min(smallest.slots(task_bytes), share) * task_bytes
+
+    def guarded(self, function: Callable[..., Any], task_bytes: int) -> Work:
+        return Work(function, task_bytes, self.peak_memory(task_bytes) - BASE_BYTES)
 
     def _slots_that_fit(self, task_bytes: int) -> int:
         slots = sum(worker.slots(task_bytes) for worker in self.planned)
@@ -189,7 +199,8 @@ class _Dispatch:
 
     def submit_graph(self, tasks: list[tuple[int, Task]]) -> None:
         """Tasks that share a user's graph go all at once, for Dask to place."""
-        calls = [delay(self.name, self._work(None), task, *task.arguments) for _, task in tasks]
+        work = self.cluster.guarded(self.function, self.task_bytes)
+        calls = [delay(self.name, work, task, *task.arguments) for _, task in tasks]
         self.running.update(zip(self.client.compute(calls), tasks, strict=True))
         self.finished.update(self.running)
 
@@ -223,9 +234,8 @@ class _Dispatch:
             if (address is None and self.running) or (numbered := next(tasks, None)) is None:
                 return
             index, task = numbered
-            with warnings.catch_warnings():
-                # A part of an image in memory is large, and has to travel somehow.
-                warnings.filterwarnings("ignore", "Sending large graph")
+            # A part of an image in memory is large, and has to travel somehow.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
                 future = self.client.submit(
                     self._work(address, task.parts(), *task.arguments),
                     # A fresh key, or the scheduler could serve an earlier run's result.

@@ -24,6 +24,7 @@ class Output:
     kind: Literal["label", "fraction", "image", "vector"]  # a vector is NIfTI's fourth axis
     channels: tuple[Any, ...] | None = None  # the values along c; None for no such axis
     classes: tuple[int, ...] = ()  # the labels that can occur, besides 0
+    main: bool = False  # the job's one chief image, which lies at the root of a Zarr store
 
     @property
     def layers(self) -> int:
@@ -73,8 +74,8 @@ def check_names(names: tuple[str, ...], offered: Sequence[str]) -> None:
 def copy_job(name: str, sources: Sequence[Source], outputs: Sequence[Output]) -> Job:
     """The job whose outputs are its sources."""
     named = {output.name: source for output, source in zip(outputs, sources, strict=True)}
-    return Job(name, named, _copy, tuple(outputs))
+    return Job(name, named, copy_arrays, tuple(outputs))
 
 
-def _copy(block: Block) -> dict[str, np.ndarray]:
+def copy_arrays(block: Block) -> dict[str, np.ndarray]:
     return {name: block[name] for name in block.sources}

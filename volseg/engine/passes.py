@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,6 +15,9 @@ from volseg.engine.source import Source
 
 MAX_TASK_VOXELS = 2**29  # some seconds of work, which is what a dead worker loses
 TASKS_PER_SLOT = 16  # of a reduction: enough that few slots idle while the last tasks end
+
+# A place in the tree of a reduction: its height above the cells, and its index at that height.
+type Node = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -108,28 +111,43 @@ class Pass[Result]:
                     given += 1
 
     def reduce(
-        self, runner: Runner, cells: Cells, merge: Callable[[Any, Any], Result] | None = None
+        self,
+        runner: Runner,
+        cells: Cells,
+        merge: Callable[[Any, Any], Result] | None = None,
+        *,
+        finished: Iterable[tuple[Node, Result]] = (),
+        on_branch: Callable[[Node, Result], None] = lambda node, value: None,
     ) -> Result:
         """The cells' results, merged in pairs by `merge`, or else by their own method ``merge``.
 
         A result of None stands for a cell with nothing in it. The pairs form one binary tree over
         the cells' order, so the rounding is the same for any workers. Each task merges a whole
         branch of that tree, and only the top of it is left to the caller's process.
+
+        `on_branch` is given each branch's value. To resume, pass those again as `finished`.
         """
         voxels, task_bytes = self._voxels_and_bytes(cells)
-        length = self._branch_length(runner, cells, task_bytes)
+        tree, done = _Tree(merge), set[int]()
+        for (level, index), value in finished:
+            tree.add(level, index, value)
+            done.update(range(index << level, (index + 1) << level))
+        if done:
+            voxels = sum(regions.size(cell) for at, cell in enumerate(cells) if at not in done)
 
-        def task(index: int, branch: Sequence[Region]) -> Task:
-            places = [(self.widened(cell), cell) for cell in branch]
-            arguments = self.function, merge, index * length, places
-            hull = self.widened(regions.hull(branch))
-            return Task(self.sources, hull, arguments, sum(map(regions.size, branch)))
+        def tasks() -> Iterator[Task]:
+            length = self._branch_length(runner, cells, task_bytes)
+            for branch in itertools.batched(enumerate(cells), length, strict=False):
+                if left := {at: cell for at, cell in branch if at not in done}:
+                    places = {at: (self.widened(cell), cell) for at, cell in left.items()}
+                    hull = self.widened(regions.hull(list(left.values())))
+                    weight = sum(map(regions.size, left.values()))
+                    yield Task(self.sources, hull, (self.function, merge, places), weight)
 
-        tasks = itertools.starmap(task, enumerate(itertools.batched(cells, length, strict=False)))
-        tree = _Tree(merge)
-        with runner.run(self.name, _merge_branch, tasks, voxels, task_bytes) as results:
+        with runner.run(self.name, _merge_branch, tasks(), voxels, task_bytes) as results:
             for _, nodes in results:
                 for (level, index), value in nodes.items():
+                    on_branch((level, index), value)
                     tree.add(level, index, value)
         result: Result = tree.root()
         return result
@@ -161,11 +179,10 @@ def _merge_branch(
     sources: Sources,
     function: Callable[[Block], Any],
     merge: Callable[[Any, Any], Any] | None,
-    first: int,
-    places: Sequence[tuple[Region, Region]],
-) -> dict[tuple[int, int], Any]:
+    places: Mapping[int, tuple[Region, Region]],
+) -> dict[Node, Any]:
     tree = _Tree(merge)
-    for index, (region, cell) in enumerate(places, first):
+    for index, (region, cell) in places.items():
         tree.add(0, index, function(Block(sources, region, cell)))
         tick(regions.size(cell))
     return tree.nodes
@@ -176,7 +193,7 @@ class _Tree:
 
     def __init__(self, merge: Callable[[Any, Any], Any] | None) -> None:
         self.merge = merge or (lambda first, second: first.merge(second))
-        self.nodes: dict[tuple[int, int], Any] = {}  # that await a sibling, by level and index
+        self.nodes: dict[Node, Any] = {}  # those that await their sibling
 
     def add(self, level: int, index: int, value: Any) -> None:
         while (level, index ^ 1) in self.nodes:

@@ -3,10 +3,14 @@
 A *shard* is what one writer writes. A *tile* is the whole shards that one task computes, and a
 *block* is the part of a shard that one call of the job's function computes. Shards come from the
 output's shape; tiles and blocks follow the budget and never change the result.
+
+With `map_overlap`, each block is a task, and a tile is the shards that one Dask graph computes.
 """
 
+import dataclasses
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from volseg.core import regions
@@ -25,6 +29,10 @@ MAX_OVERHANG = 3  # past this, writing a copy and reading that is the cheaper wa
 COMPUTE_COST = 12  # of one voxel, in the unit of `Source.cost`
 CACHED_SLAB_SHARE = 0.98  # of the cost: fewer, larger reads win a tie
 MODEST_TASK_BYTES, LARGE_TASK_PENALTY = 280_000_000, 1.35  # much memory must buy much time
+MAX_GRAPH_BLOCKS = 512  # or 8 a slot; Dask makes some 30 tasks for each block of a volume
+GRAPH_COST = 2**18 * COMPUTE_COST  # of one block's tasks: a few milliseconds
+
+type BlockShape = int | tuple[int, ...] | None  # the user's: an edge, or edges along (z, y, x)
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ def suits_tiles(source: Source, task_bytes: int = MAX_SLAB_BYTES) -> bool:
     return min(source.cost, 1) * overhang <= MAX_OVERHANG
 
 
-def block_shape(shape: Shape, block: int | tuple[int, ...] | None, voxels: float) -> Shape:
+def block_shape(shape: Shape, block: BlockShape, voxels: float) -> Shape:
     """The user's block shape along (z, y, x), or one of about this many voxels."""
     if block is None:
         return regions.clip(regions.grow((1, 1, 1, 1), shape, voxels, (0, 4, 4, 1)), shape)
@@ -64,47 +72,86 @@ def block_shape(shape: Shape, block: int | tuple[int, ...] | None, voxels: float
     return regions.clip((1, *edges), shape)
 
 
+def past_halo(block: Shape, halo: Shape) -> Shape:
+    """The least multiple of a block that `map_overlap` takes: it asks only the next for a halo."""
+    return tuple(
+        edge * max(-(-margin // edge), 1) for edge, margin in zip(block, halo, strict=True)
+    )
+
+
 def make_plan(
     job: Job,
     shard: Shape,
     shard_bytes: int,
     runner: Runner,
-    block: int | tuple[int, ...] | None = None,
+    block: BlockShape = None,
 ) -> Plan:
     """The fastest plan that fits. `shard_bytes` is the memory needed to fill and write a shard."""
     shard_extent = regions.clip(shard, job.shape)
     powers = (23, 21, 19, 16, 14) if job.workspace_per_voxel > HEAVY_VOXEL_BYTES else (23, 21, 19)
     blocks = {block_shape(shard_extent, block, 2**power) for power in powers}
+    if runner.map_overlap:
+        if block is None:  # Blocks of whole chunks decode each chunk once.
+            chunks = (1, *job.lead.chunks[1:])
+            blocks |= {regions.grow(chunks, job.shape, 2**power, (0, 1, 1, 1)) for power in powers}
+        plans = list(_graph_plans(job, shard, shard_bytes, runner, sorted(blocks)))
+    else:
+        plans = list(_streaming_plans(job, shard, shard_bytes, runner, sorted(blocks)))
+    least = min(plan.task_bytes for plan in plans if plan.slots == 1)
+    runner.slots_for(max(least, job.preparing), f"{job.name} this image")
+    fitting = [
+        dataclasses.replace(plan, slots=runner.slots_for(plan.task_bytes, job.name))
+        for plan in plans
+        if plan.task_bytes <= runner.task_memory(plan.slots)
+    ]
+    duration = _graph_duration if runner.map_overlap else _duration
+    return min(fitting, key=lambda plan: (duration(job, plan), plan.task_bytes))
+
+
+def _streaming_plans(
+    job: Job, shard: Shape, shard_bytes: int, runner: Runner, blocks: list[Shape]
+) -> Iterator[Plan]:
+    """Each with the fewest slots that it can run on."""
     shapes = [(shard, False)]
-    if not job.in_graph:
-        shapes += [(tile, True) for tile in _tiles(job, shard, runner)]
-    options = []
-    for (tile, slabs), piece in itertools.product(shapes, sorted(blocks)):
+    if not job.in_graph and any(source.cost for source in job.sources.values()):
+        # Voxels in memory are sent with their task, which had better be small.
+        limit = MAX_TASK_VOXELS if runner.local or job.lead.cost else 0
+        shapes += [(tile, True) for tile in _tiles(job, shard, limit)]
+    for (tile, slabs), block in itertools.product(shapes, blocks):
         slab_bytes = _slab_bytes(job, shard, tile) if slabs else 0
         if slab_bytes <= MAX_SLAB_BYTES:
-            needed = slab_bytes + shard_bytes + _block_bytes(job, piece)
-            options.append((needed, tile, piece, slabs))
-    runner.slots_for(max(min(options)[0], job.preparing), f"{job.name} this image")
-    plans = [
-        Plan(shard, tile, piece, slabs, needed, runner.slots_for(needed, job.name))
-        for needed, tile, piece, slabs in options
-        if needed <= runner.task_memory(1)
-    ]
-    return min(plans, key=lambda plan: (_duration(job, plan), plan.task_bytes))
+            needed = slab_bytes + shard_bytes + _block_bytes(job, block)
+            yield Plan(shard, tile, block, slabs, needed, 1)
 
 
-def _tiles(job: Job, shard: Shape, runner: Runner) -> list[Shape]:
-    if not any(source.cost for source in job.sources.values()):
-        return []
+def _graph_plans(
+    job: Job, shard: Shape, shard_bytes: int, runner: Runner, blocks: list[Shape]
+) -> Iterator[Plan]:
+    """Dask may hold a whole tile as read and again with its halos. The slots share that memory."""
+    read = sum(source.voxel_bytes for source in job.sources.values())
+    tiles = _tiles(job, shard, MAX_TASK_VOXELS * runner.slots)
+    for tile, asked in itertools.product(tiles, blocks):
+        extent = regions.clip(tile, job.shape)
+        block = regions.clip(past_halo(asked, job.halo), extent)
+        count = math.prod(regions.counts(extent, block))
+        if tile != shard and count > max(MAX_GRAPH_BLOCKS, 8 * runner.slots):
+            continue
+        held = math.prod(job.block_extent(tile)) * read
+        held += count * math.prod(job.block_extent(block)) * read
+        # A shard's blocks wait for the rest of it, and are then joined.
+        held += math.prod(regions.counts(extent, shard)) * shard_bytes // 2
+        working = max(_block_bytes(job, block), shard_bytes + shard_bytes // 2)
+        for slots in {-(-runner.slots >> shift) for shift in range(runner.slots.bit_length() + 1)}:
+            yield Plan(shard, tile, block, False, held // slots + working, slots)
+
+
+def _tiles(job: Job, shard: Shape, most_voxels: int) -> list[Shape]:
     axes = [
         [edge * 2**power for power in range((count - 1).bit_length() + 1)]
         for edge, count in zip(shard[1:], regions.counts(job.shape, shard)[1:], strict=True)
     ]
     tiles = [(1, *edges) for edges in itertools.product(*axes)]
-    # Voxels in memory are sent with their task, which had better be small.
-    shipped = not runner.local and not job.lead.cost
-    limit = 0 if shipped else MAX_TASK_VOXELS
-    return [t for t in tiles if t == shard or math.prod(regions.clip(t, job.shape)) <= limit]
+    return [t for t in tiles if t == shard or math.prod(regions.clip(t, job.shape)) <= most_voxels]
 
 
 def _slab_bytes(job: Job, shard: Shape, tile: Shape) -> int:
@@ -147,5 +194,21 @@ def _duration(job: Job, plan: Plan) -> float:
     tasks = math.prod(regions.counts(job.shape, plan.tile))
     # Tasks end at different times, so slots idle for part of a task at the end of the run.
     rounds = math.ceil(tasks / plan.slots) + 0.25 * (1 - 1 / plan.slots)
-    cost *= min(math.sqrt(max(plan.task_bytes / MODEST_TASK_BYTES, 1)), LARGE_TASK_PENALTY)
-    return cost * rounds / tasks * (CACHED_SLAB_SHARE if plan.slabs else 1)
+    return cost * _memory_penalty(plan) * rounds / tasks * (CACHED_SLAB_SHARE if plan.slabs else 1)
+
+
+def _graph_duration(job: Job, plan: Plan) -> float:
+    cost = COMPUTE_COST * rereads(job.shape, plan.block, job.halo, (1,) * 4, (0,) * 4)
+    cost += GRAPH_COST / math.prod(plan.block)
+    for source in job.sources.values():
+        # Blocks get their halos from each other, but a tile reads its own.
+        repeats = rereads(job.shape, plan.block, (0,) * 4, source.chunks, source.anchor)
+        repeats *= rereads(job.shape, plan.tile, job.halo, source.chunks, source.anchor)
+        cost += source.cost * source.voxel_bytes * repeats
+    blocks = math.prod(regions.counts(regions.clip(plan.tile, job.shape), plan.block))
+    # Slots idle while each graph starts and ends.
+    return cost * _memory_penalty(plan) * (math.ceil(blocks / plan.slots) + 1) / blocks
+
+
+def _memory_penalty(plan: Plan) -> float:
+    return min(math.sqrt(max(plan.task_bytes / MODEST_TASK_BYTES, 1)), LARGE_TASK_PENALTY)

@@ -6,7 +6,7 @@ import itertools
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -40,7 +40,8 @@ class Task:
     sources: Sources
     region: Region
     arguments: tuple[Any, ...]
-    weight: int = 1
+    weight: int = 1  # its share of the progress bar
+    round: int = 0  # all the tasks of one round end before those of the next begin
 
     def parts(self) -> dict[str, Any]:
         return {name: source.part(self.region) for name, source in self.sources.items()}
@@ -53,6 +54,7 @@ class Runner(ABC):
     memory: int  # for each process
     progress: bool
     local: bool
+    map_overlap: bool  # whether jobs go through Dask's `map_overlap`, or are streamed
 
     @abstractmethod
     def task_memory(self, slots: int) -> int:
@@ -80,6 +82,10 @@ class Runner(ABC):
         advance: Callable[[int], None],
     ) -> Iterator[tuple[int, Any]]: ...
 
+    def guarded(self, function: Callable[..., Any], task_bytes: int) -> Callable[..., Any]:
+        """A function to put in a Dask graph, where it keeps to the same limits as a task."""
+        return function
+
     def slots_for(self, task_bytes: int, purpose: str) -> int:
         """How many tasks of this size fit at once. Raises if not even one does."""
         if task_bytes <= self.task_memory(1):
@@ -105,14 +111,19 @@ class Runner(ABC):
         whatever is still running.
         """
         self.slots_for(task_bytes, name)
-        numbered = enumerate(tasks)
-        first = list(itertools.islice(numbered, 1))
-        in_graph = any(source.in_graph for _, task in first for source in task.sources.values())
-        with meter(name.capitalize(), total, self.progress) as advance:
-            every = itertools.chain(first, numbered)
-            results = self._execute(name, function, every, task_bytes, in_graph, advance)
-            with contextlib.closing(results):  # type: ignore[type-var]
-                yield results
+
+        def in_rounds(advance: Callable[[int], None]) -> Generator[tuple[int, Any]]:
+            for _, numbered in itertools.groupby(enumerate(tasks), lambda pair: pair[1].round):
+                first = next(numbered)
+                in_graph = any(source.in_graph for source in first[1].sources.values())
+                every = itertools.chain([first], numbered)  # noqa: B031 (it goes on after `first`)
+                yield from self._execute(name, function, every, task_bytes, in_graph, advance)
+
+        with (
+            meter(name.capitalize(), total, self.progress) as advance,
+            contextlib.closing(in_rounds(advance)) as results,
+        ):
+            yield results
 
 
 class _Stopped(Exception):
@@ -124,10 +135,12 @@ class Threads(Runner):
 
     local = True
 
-    def __init__(self, workers: int | None, memory: int | None, progress: bool) -> None:
+    def __init__(
+        self, workers: int | None, memory: int | None, progress: bool, map_overlap: bool = False
+    ) -> None:
         self.slots = workers or usable_cores()
         self.memory = usable_memory() // 2 if memory is None else memory
-        self.progress = progress
+        self.progress, self.map_overlap = progress, map_overlap
 
     def task_memory(self, slots: int) -> int:
         return (self.memory - BASE_BYTES) // slots
@@ -241,6 +254,7 @@ def open_runner(
     memory: int | str | None = None,
     progress: bool = False,
     scheduler: str | None = None,
+    map_overlap: bool = False,
 ) -> Iterator[Runner]:
     """The scheduler at an address, else the current ``distributed`` client, else threads."""
     if workers is not None and workers < 1:
@@ -252,6 +266,6 @@ def open_runner(
 
         with connect(scheduler) as client:
             if client is not None:
-                yield Cluster(client, workers, budget, progress)
+                yield Cluster(client, workers, budget, progress, map_overlap)
                 return
-    yield Threads(workers, budget, progress)
+    yield Threads(workers, budget, progress, map_overlap)

@@ -68,23 +68,29 @@ class InMemory(Source):
 
 
 class InGraph(Source):
-    """A Dask array (c, t, z, y, x)."""
+    """A Dask array (c, t, z, y, x), or the part of a larger image that fills `region`."""
 
     in_graph = True
 
-    def __init__(self, array: Any, paths: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, array: Any, paths: Sequence[Path] = (), region: Region | None = None
+    ) -> None:
         self.array, self._paths = array, tuple(paths)
-        self.shape, self.channels, self.dtype = array.shape[1:], array.shape[0], array.dtype
-        self.chunks = array.chunksize[1:]
+        self.region = region or regions.whole(array.shape[1:])
+        self.shape = tuple(part.stop for part in self.region)
+        self.channels, self.dtype, self.chunks = len(array), array.dtype, array.chunksize[1:]
+
+    def sliced(self, region: Region) -> Any:
+        return self.array[:, *regions.within(region, self.region)]
 
     def read(self, region: Region) -> np.ndarray:
-        return np.asarray(self.array[:, *region])
+        return np.asarray(self.sliced(region))
 
     def part(self, region: Region) -> Any:
         import dask
 
         # One merged chunk keeps the array's own keys, so tasks share what lies upstream.
-        pieces = self.array[:, *region].rechunk(-1).to_delayed(optimize_graph=False)
+        pieces = self.sliced(region).rechunk(-1).to_delayed(optimize_graph=False)
         return dask.delayed(_hold)(pieces.item(), regions.corner(region))
 
     @property

@@ -1,55 +1,107 @@
-"""Streaming a job to a sink, one tile a task."""
+"""Writing a job's images to a sink, tile by tile.
+
+By default a tile is one task, which reads its own voxels and their halo. With `map_overlap` a tile
+is one Dask graph, in which each block is read once and lends its edges to its neighbours.
+"""
 
 import dataclasses
-from collections.abc import Container, Iterator, Mapping
-from typing import Protocol
+import functools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 from volseg.engine.block import Block, Sources
-from volseg.engine.job import BlockFunction, Job
+from volseg.engine.job import BlockFunction, Job, Output, copy_arrays
+from volseg.engine.ledger import Ledger
 from volseg.engine.plan import Plan, slab_depth
 from volseg.engine.runner import Runner, Task, tick
-from volseg.engine.source import Source
+from volseg.engine.source import InGraph, Source
 
 
 class Sink(Protocol):
     """Takes whole shards. Writing one twice does no harm: a task runs again if its worker dies."""
 
-    def allocate(self, shard: Region) -> dict[str, np.ndarray]:
-        """An array (c, z, y, x) for each output."""
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        """With the dtypes that are stored."""
 
-    def fill(self, name: str, target: np.ndarray, values: np.ndarray) -> None: ...
+    @property
+    def shard(self) -> Shape: ...
 
-    def write(self, shard: Region, arrays: Mapping[str, np.ndarray]) -> None: ...
+    @property
+    def shard_bytes(self) -> int:
+        """The memory to fill and write one shard."""
 
-    def check_wanted(self) -> None:
-        """Raise if the run that started this task is over."""
+    def fill(self, name: str, target: np.ndarray, values: np.ndarray) -> None:
+        """Put an output's values in an array of the stored dtype."""
+
+    def write(self, shard: Region, arrays: Mapping[str, np.ndarray], ledger: Ledger) -> Any:
+        """Store an array (c, z, y, x) an output. Returns the shard's entry in the ledger: JSON."""
+
+    def sources(self) -> Mapping[str, Source]:
+        """What has been written, by name."""
 
 
-def stream(
-    job: Job,
-    plan: Plan,
-    sink: Sink,
-    done: Container[Shape],
-    runner: Runner,
-    voxels_left: int,
-) -> None:
-    """Write every shard whose corner is not in `done`."""
-    writer = _TileWriter(job.compute, job.halo, job.shape, plan, sink)
-
-    def tasks() -> Iterator[Task]:
-        for tile in regions.cells(regions.whole(job.shape), plan.tile):
-            shards = [s for s in regions.cells(tile, plan.shard) if regions.corner(s) not in done]
-            if shards:
-                wide = job.widened(regions.hull(shards))
-                yield Task(job.sources, wide, (wide, shards), sum(map(regions.size, shards)))
-
-    with runner.run(job.name, writer, tasks(), voxels_left, plan.task_bytes) as results:
+def stream(job: Job, plan: Plan, sink: Sink, runner: Runner, ledger: Ledger, step: str) -> None:
+    """Write every shard that the ledger does not list under `step`."""
+    done = ledger.open_step(step)
+    left = math.prod(job.shape) - sum(
+        math.prod(regions.clip(plan.shard, np.subtract(job.shape, corner).tolist()))
+        for corner in done
+    )
+    tiles = (
+        [shard for shard in regions.cells(tile, plan.shard) if regions.corner(shard) not in done]
+        for tile in regions.cells(regions.whole(job.shape), plan.tile)
+    )
+    if runner.map_overlap:
+        copying = dataclasses.replace(plan, block=plan.shard)
+        writer = _TileWriter(copy_arrays, (0,) * 4, job.shape, copying, sink, ledger, step)
+        tasks = _graph_tasks(job, plan, sink, runner, filter(None, tiles))
+    else:
+        writer = _TileWriter(job.compute, job.halo, job.shape, plan, sink, ledger, step)
+        tasks = (_tile_task(job, shards) for shards in tiles if shards)
+    with runner.run(job.name, writer, tasks, left, plan.task_bytes) as results:
         for _ in results:
             pass
+
+
+def _tile_task(job: Job, shards: list[Region]) -> Task:
+    wide = job.widened(regions.hull(shards))
+    return Task(job.sources, wide, (wide, shards), sum(map(regions.size, shards)))
+
+
+def _graph_tasks(
+    job: Job, plan: Plan, sink: Sink, runner: Runner, tiles: Iterable[list[Region]]
+) -> Iterator[Task]:
+    """A task for each shard, which writes its part of the tile's graph."""
+    from volseg.engine.lazy import overlap_arrays  # Importing Dask takes longer than a small job.
+
+    function = runner.guarded(functools.partial(_as_stored, job.compute, sink), plan.task_bytes)
+    job = dataclasses.replace(job, function=function, outputs=sink.outputs, masked=False)
+    for index, shards in enumerate(tiles):
+        tile = regions.hull(shards)
+        arrays = overlap_arrays(job, tile, plan.block)
+        sources = {name: InGraph(array, region=tile) for name, array in arrays.items()}
+        for shard in shards:
+            yield Task(sources, shard, (shard, [shard]), regions.size(shard), round=index)
+
+
+def _as_stored(function: BlockFunction, sink: Sink, block: Block) -> dict[str, np.ndarray]:
+    """Blocks wait in the graph for the rest of their shard, so they had better be small."""
+    arrays = _allocate(sink, block.cell)
+    for name, values in function(block).items():
+        sink.fill(name, arrays[name], values)
+    return arrays
+
+
+def _allocate(sink: Sink, region: Region) -> dict[str, np.ndarray]:
+    extent = regions.extent(region)[1:]
+    return {out.name: np.empty((out.layers, *extent), out.dtype) for out in sink.outputs}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +111,8 @@ class _TileWriter:
     shape: Shape
     plan: Plan
     sink: Sink
+    ledger: Ledger
+    step: str
 
     def __call__(self, sources: Sources, tile: Region, shards: list[Region]) -> None:
         slabs = {
@@ -72,14 +126,16 @@ class _TileWriter:
             self._write_shard({**sources, **slabs}, shard)
 
     def _write_shard(self, sources: Sources, shard: Region) -> None:
-        arrays = self.sink.allocate(shard)
+        arrays = _allocate(self.sink, shard)
         for cell in regions.cells(shard, self.plan.block, regions.corner(shard)):
-            self.sink.check_wanted()
+            self.ledger.check_alive()
             wide, place = regions.widen(cell, self.halo, self.shape), regions.within(cell, shard)
             for name, values in self.function(Block(sources, wide, cell)).items():
                 self.sink.fill(name, arrays[name][:, *place[1:]], values)
             tick(regions.size(cell))
-        self.sink.write(shard, arrays)
+        self.ledger.check_alive()
+        entry = self.sink.write(shard, arrays, self.ledger)
+        self.ledger.add(self.step, regions.corner(shard), json.dumps(entry).encode())
 
 
 class _Slabs(Source):

@@ -94,7 +94,7 @@ class Brain:
         count, single = self.inputs.joined().source.channels, np.dtype("float32")
         channels = tuple(range(count)) if count > 1 else None
         return (
-            Output("label", np.dtype("uint8"), "label", classes=(1, 2, 3)),
+            Output("label", np.dtype("uint8"), "label", classes=(1, 2, 3), main=True),
             *(
                 Output(f"{kind}_{tissue}", single, "fraction")
                 for kind in ("probability", "fraction")

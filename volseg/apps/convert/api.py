@@ -16,11 +16,12 @@ from volseg.io.inputs import Inputs
 from volseg.io.opening import open_uncropped
 from volseg.io.output.destination import Storage
 from volseg.io.output.writer import Block
-from volseg.io.output.zarr_output import MAIN_OUTPUTS
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing, Span
 from volseg.lazy_results import folder_or_none
 from volseg.run import Copy, Recipe, Saving
+
+MAIN_OUTPUTS = "label", "image", "disparity"  # the variables that can be a store's own image
 
 
 def open(
@@ -190,7 +191,7 @@ def _recipe_of(result: Any) -> tuple[Recipe, Block]:
         elif f"{name}_c" in variables[name].dims:
             kind = "vector"
         channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
-        outputs.append(Output(name, source.dtype, kind, channels))
+        outputs.append(Output(name, source.dtype, kind, channels, main=name in MAIN_OUTPUTS))
     details = (
         {"model": Model.from_json(result.attrs["model"]).to_dict()}
         if "model" in result.attrs

@@ -189,7 +189,15 @@ class Layering:
     @property
     def outputs(self) -> tuple[Output, ...]:
         if not self.method:
-            return (Output("image", np.dtype("float32"), "image", self.class_names or self.labels),)
+            return (
+                Output(
+                    "image",
+                    np.dtype("float32"),
+                    "image",
+                    self.class_names or self.labels,
+                    main=True,
+                ),
+            )
         along_c = self._words or self.labels
         return tuple(
             dataclasses.replace(output, channels=along_c) if output.channels else output

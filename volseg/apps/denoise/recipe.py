@@ -73,7 +73,7 @@ class Denoising:
     def outputs(self) -> tuple[Output, ...]:
         source, grid = self._image.source, self.grid
         channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
-        return (Output("image", source.dtype, "image", channels),)
+        return (Output("image", source.dtype, "image", channels, main=True),)
 
     @property
     def _reach(self) -> tuple[float, ...]:

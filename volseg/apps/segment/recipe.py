@@ -53,7 +53,7 @@ def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
 def label_outputs(labels: tuple[int, ...], names: tuple[str, ...]) -> tuple[Output, ...]:
     check_names(names, OUTPUTS)
     every = (
-        Output("label", np.min_scalar_type(max(labels)), "label", classes=labels),
+        Output("label", np.min_scalar_type(max(labels)), "label", classes=labels, main=True),
         Output("probability", np.dtype("float32"), "fraction", labels),
         Output("confidence", np.dtype("float32"), "fraction"),
     )

@@ -24,7 +24,7 @@ from volseg.io.inputs import Inputs
 from volseg.stats.histogram import MAX_CHANNELS
 
 OUTPUTS = (
-    Output("disparity", np.dtype("float32"), "image"),
+    Output("disparity", np.dtype("float32"), "image", main=True),
     Output("confidence", np.dtype("float32"), "fraction"),
     Output("occlusion", np.dtype("uint8"), "label", classes=(1,)),
     Output("preview", np.dtype("uint8"), "image", ("red", "green", "blue")),

@@ -15,7 +15,6 @@ from typing import Any
 from volseg.engine.job import Output
 from volseg.engine.source import Source
 from volseg.errors import InputError
-from volseg.io.output import zarr_output
 from volseg.io.output.destination import (
     MANIFEST,
     Destination,
@@ -24,7 +23,7 @@ from volseg.io.output.destination import (
     refuse_inputs,
 )
 from volseg.io.output.workspace import Journal, Record, Workspace
-from volseg.io.output.writer import Writer, source_of
+from volseg.io.output.writer import Writer
 from volseg.io.paths import UNFINISHED_SUFFIX, Location, split_suffix
 
 SUFFIXES = (".nii.gz", ".nii", ".zarr", ".ome.zarr")
@@ -126,11 +125,11 @@ class FolderWriter(Writer):
 
     def _root_of(self, output: Output) -> Path:
         """Every output gets a group of its own, which becomes its store."""
-        return self._root if zarr_output.group_of(output) else self._root / output.name
+        return self._root / output.name if output.main else self._root
 
     def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
         kept = self.destination.workspace.files
-        results = {target.output.name: source_of(target, True) for target in self._targets(0)}
+        results = {target.output.name: target.source(True) for target in self._targets(0)}
         texts = self.compose(record, results) if self.compose else {}
         for name in self.documents:
             (drafts / name).write_text(texts[name], "utf-8", "replace", newline="")

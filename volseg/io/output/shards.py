@@ -1,8 +1,7 @@
-"""How an output is cut into shards, and writing each one whole, once, with a record of it."""
+"""How an output is cut into shards, and writing each one whole."""
 
 import json
 import math
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,14 @@ from volseg.core import regions
 from volseg.core.grid import from_engine, pick
 from volseg.core.regions import Region, Shape
 from volseg.engine.job import Output
+from volseg.engine.ledger import Ledger
 from volseg.engine.plan import LONG_ROWS
-from volseg.engine.source import InMemory, Shrunk
 from volseg.errors import InputError
+from volseg.io.formats.reader import Stored
+from volseg.io.formats.zarr_array import ZarrArray
 from volseg.io.formats.zarr_inline import run_here
-from volseg.io.output.durable import sync_file, sync_folder
+from volseg.io.output.durable import sync_folder
+from volseg.io.volume import InFile
 
 CHUNK_BYTES = 2**21
 SHARD_BYTES = 2**25  # of all the outputs together
@@ -117,8 +119,8 @@ class Target:
     dims: str
     path: Path
 
-    def write(self, shard: Region, values: np.ndarray, session: Path) -> None:
-        """Files are finished in `session` and renamed, so a second writer can never tear one."""
+    def write(self, shard: Region, values: np.ndarray, ledger: Ledger) -> None:
+        """The shard is encoded in memory, so that the ledger can put each file in place whole."""
         metadata = zarr.open_array(self.path, mode="r").metadata
         if metadata.zarr_format == 3 and not values.any():
             return
@@ -132,29 +134,29 @@ class Target:
         for folder in folders[1:]:  # Not the array's own, which may have been published.
             folder.mkdir(exist_ok=True)
         for key, buffer in encoded.items():
-            _put(buffer.as_numpy_array().data, self.path / key, session)
+            ledger.put(buffer.as_numpy_array().data, self.path / key)
         for folder in folders:
             sync_folder(folder)
 
-
-def _put(content: bytes | memoryview, place: Path, session: Path) -> None:
-    draft = session / uuid.uuid4().hex
-    draft.write_bytes(content)
-    sync_file(draft)
-    draft.replace(place)
+    def source(self, as_fractions: bool = False) -> InFile:
+        """What has been written. `as_fractions` undoes the steps of 1/255."""
+        stored = Stored(ZarrArray(zarr.open_array(self.path, mode="r")), self.dims, "Zarr")
+        if as_fractions and self.output.kind == "fraction" and self.output.dtype == np.uint8:
+            stored.scale = (1 / 255, 0)
+        return InFile(stored, self.dims, str(self.path))
 
 
 @dataclass(frozen=True)
 class ShardSink:
-    targets: tuple[Target, ...]
-    records: Path  # gets one file a finished shard
-    session: Path  # exists only while the run that made this sink is alive
-    coarser: tuple[Target, ...] = ()  # the next level, written while the shard is at hand
-    factors: Shape = ()
+    """The Zarr arrays of one level, as the engine's `Sink`."""
 
-    def allocate(self, shard: Region) -> dict[str, np.ndarray]:
-        outputs = (target.output for target in self.targets)
-        return {o.name: np.empty((o.layers, *regions.extent(shard)[1:]), o.dtype) for o in outputs}
+    targets: tuple[Target, ...]
+    shard: Shape
+    shard_bytes: int
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(target.output for target in self.targets)
 
     def fill(self, name: str, target: np.ndarray, values: np.ndarray) -> None:
         if values.dtype.kind == "f" and target.dtype == np.uint8:
@@ -170,27 +172,16 @@ class ShardSink:
         else:
             target[...] = values
 
-    def check_wanted(self) -> None:
-        if not self.session.exists():
-            raise InputError(
-                f"A worker cannot see {self.session.parent}. The output must be on a file system "
-                "that every worker mounts at the same path, and stay there during the run."
-            )
-
-    def write(self, shard: Region, arrays: Mapping[str, np.ndarray]) -> None:
-        self.check_wanted()
+    def write(self, shard: Region, arrays: Mapping[str, np.ndarray], ledger: Ledger) -> list[int]:
+        """Returns the count of each class."""
         counts = []
         for target in self.targets:
-            target.write(shard, arrays[target.output.name], self.session)
+            target.write(shard, arrays[target.output.name], ledger)
             counts += count_labels(arrays[target.output.name], target.output.classes)
-        for target in self.coarser:
-            fine = InMemory(arrays[target.output.name][:, None], shard)
-            coarse = regions.covering(shard, self.factors)
-            values = Shrunk(fine, self.factors, target.output.kind != "label").read(coarse)
-            target.write(coarse, values[:, 0], self.session)
-        # A record that a power cut loses only has its shard written again.
-        name = "-".join(map(str, regions.corner(shard)))
-        _put(json.dumps(counts).encode(), self.records / name, self.session)
+        return counts
+
+    def sources(self) -> dict[str, InFile]:
+        return {target.output.name: target.source() for target in self.targets}
 
 
 def count_labels(labels: np.ndarray, classes: Sequence[int]) -> list[int]:
@@ -205,12 +196,9 @@ def count_labels(labels: np.ndarray, classes: Sequence[int]) -> list[int]:
     return list(counts.tolist())
 
 
-def finished_shards(records: Path) -> set[Shape]:
-    return {tuple(map(int, path.name.split("-"))) for path in records.glob("[0-9]*")}
-
-
-def counts_by_frame(records: Path, frames: int, classes: int) -> list[list[int]]:
+def counts_by_frame(entries: Mapping[Shape, Path], frames: int, classes: int) -> list[list[int]]:
+    """The sums of the shards' entries in the ledger, whose keys are the shards' corners."""
     totals = np.zeros((frames, classes), np.int64)
-    for path in records.glob("[0-9]*") if classes else ():
-        totals[int(path.name.partition("-")[0])] += json.loads(path.read_text())
+    for (frame, *_), entry in entries.items() if classes else ():
+        totals[frame] += json.loads(entry.read_text())
     return list(totals.tolist())

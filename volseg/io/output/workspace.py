@@ -46,6 +46,7 @@ class Workspace:
         self.journal_file = path / _JOURNAL
         self.store = path / "store"  # the arrays
         self.files = path / "files"  # the files that are made from them
+        self.ledger = path / "done"  # see `volseg.engine.ledger`
         self._begun = path / "begun"  # exists while the arrays and their records can be trusted
 
     @classmethod
@@ -55,11 +56,8 @@ class Workspace:
             return cls(output / UNFINISHED_SUFFIX)
         return cls(output.with_name(output.name + UNFINISHED_SUFFIX))
 
-    def shard_records(self, level: int) -> Path:
-        return self.path / "done" / str(level)
-
     def has_shards(self) -> bool:
-        return any(self.path.glob("done/*/*"))
+        return any(self.ledger.glob("*/*"))
 
     def is_foreign(self) -> bool:
         """Whether something of the user's has this name."""

@@ -8,25 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 
 from volseg.core import regions
 from volseg.core.grid import Grid, from_engine, pick
 from volseg.core.progress import meter
-from volseg.engine.job import Job, Output, copy_job
+from volseg.engine.job import Job, Output
+from volseg.engine.ledger import Ledger
 from volseg.engine.plan import Plan, make_plan
+from volseg.engine.pyramid import FINEST, pyramid_steps
 from volseg.engine.runner import Runner
-from volseg.engine.source import Shrunk
-from volseg.engine.stream import stream
-from volseg.io.formats.reader import Stored
-from volseg.io.formats.zarr_array import ZarrArray
+from volseg.engine.steps import run_steps
 from volseg.io.output import shards, zarr_output
 from volseg.io.output.destination import Destination, File, Storage
 from volseg.io.output.shards import Layout, ShardSink, Target
 from volseg.io.output.workspace import Record
 from volseg.io.paths import GROUP_METADATA, format_module, split_suffix
 from volseg.io.record import FORMAT_VERSION
-from volseg.io.volume import InFile
 from volseg.version import __version__
 
 Block = int | tuple[int, ...] | None
@@ -94,14 +91,22 @@ class Writer:
     def layout(self, level: int = 0) -> Layout:
         if level == 1:
             return self.layout().shrunk(self.factors[0])
-        grid = zarr_output.level_grids(self.grid, self.outputs[0], self.factors)[level]
+        grid = self._grids[level]
         by_layers = any(output.kind == "vector" for output in self.outputs)
         return Layout.of(grid.shape, self.outputs, not self.destination.holds_zarr, by_layers)
 
-    def plan(self, job: Job, level: int = 0) -> Plan:
-        layout = self.layout(level)
-        shard_bytes = layout.task_bytes(job.shape, self.outputs)
-        return make_plan(job, layout.shard, shard_bytes, self.runner, None if level else self.block)
+    def sink(self, level: int = 0) -> ShardSink:
+        layout, grid = self.layout(level), self._grids[level]
+        shard_bytes = layout.task_bytes(grid.shape, self.outputs)
+        return ShardSink(self._targets(level), layout.shard, shard_bytes)
+
+    def plan(self, job: Job) -> Plan:
+        sink = self.sink()
+        return make_plan(job, sink.shard, sink.shard_bytes, self.runner, self.block)
+
+    @property
+    def _grids(self) -> list[Grid]:
+        return zarr_output.level_grids(self.grid, self.outputs[0], self.factors)
 
     def write(
         self,
@@ -127,16 +132,19 @@ class Writer:
             self.runner.check([session])
             if not workspace.begun:
                 self._create()
-            self._write_levels(make_job(), session)
-            records, frames = workspace.shard_records(0), self.grid.shape[0]
-            record["counts"] = shards.counts_by_frame(records, frames, len(record["classes"]))
+            ledger = Ledger(workspace.ledger, session)
+            sinks = [self.sink(level) for level in range(len(self.factors) + 1)]
+            steps = pyramid_steps(lambda _: make_job(), sinks, self.factors, self.block)
+            run_steps(steps, self.runner, ledger)
+            entries, frames = ledger.open_step(FINEST), self.grid.shape[0]
+            record["counts"] = shards.counts_by_frame(entries, frames, len(record["classes"]))
             record["complete"] = True
             drafts = session / "files"
             drafts.mkdir()
-            entries = self._assemble(record, drafts)
+            arriving = self._assemble(record, drafts)
             workspace.keep_files(drafts)
         self.check_inputs()
-        destination.publish(record, entries)
+        destination.publish(record, arriving)
         return record
 
     def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
@@ -146,9 +154,10 @@ class Writer:
         """
         if self.files:
             return self._write_files(record, drafts)
-        for output in filter(zarr_output.group_of, self.outputs):
-            self._describe_group(self._root / output.name, output, record)
-        main = next((output for output in self.outputs if not zarr_output.group_of(output)), None)
+        for output in self.outputs:
+            if not output.main:
+                self._describe_group(self._root / output.name, output, record)
+        main = next((output for output in self.outputs if output.main), None)
         members = self._describe_group(self._root, main, record)
         names = [*members, *reversed(GROUP_METADATA)]
         return {name: self._root / name for name in names if (self._root / name).exists()}
@@ -185,31 +194,8 @@ class Writer:
                     self.layout(level),
                     self._zarr_format,
                 )
-                self.destination.workspace.shard_records(level).mkdir(parents=True, exist_ok=True)
+        self.destination.workspace.ledger.mkdir(exist_ok=True)
         self.destination.workspace.mark_begun()
-
-    def _write_levels(self, job: Job, session: Path) -> None:
-        self._write_level(job, 0, session)
-        for level, factors in enumerate(self.factors[1:], 2):
-            sources = [
-                Shrunk(source_of(target), factors, target.output.kind != "label")
-                for target in self._targets(level - 1)
-            ]
-            self._write_level(copy_job("shrink", sources, self.outputs), level, session)
-
-    def _write_level(self, job: Job, level: int, session: Path) -> None:
-        records, plan = self.destination.workspace.shard_records(level), self.plan(job, level)
-        done = shards.finished_shards(records)
-        left = math.prod(job.shape) - sum(
-            math.prod(
-                regions.clip(plan.shard, [n - at for n, at in zip(job.shape, corner, strict=True)])
-            )
-            for corner in done
-        )
-        sink = ShardSink(self._targets(level), records, session)
-        if self.factors and not level:
-            sink = dataclasses.replace(sink, coarser=self._targets(1), factors=self.factors[0])
-        stream(job, plan, sink, done, self.runner, left)
 
     def _describe_group(self, group: Path, image: Output | None, record: Record) -> list[str]:
         """Write a group's metadata. Returns its members, of which the image is last."""
@@ -248,16 +234,9 @@ def _format_of(path: Path) -> Any:
     return format_module(str(split_suffix(path.name)[2]))
 
 
-def source_of(target: Target, as_fractions: bool = False) -> InFile:
-    stored = Stored(ZarrArray(zarr.open_array(target.path, mode="r")), target.dims, "Zarr")
-    if as_fractions and target.output.kind == "fraction" and target.output.dtype == np.uint8:
-        stored.scale = (1 / 255, 0)
-    return InFile(stored, target.dims, str(target.path))
-
-
 def _bands(target: Target, order: str, advance: Callable[[int], None]) -> Iterator[np.ndarray]:
     """An array's voxels in C order over the five axes `order`, a few planes or rows at a time."""
-    source = source_of(target)
+    source = target.source()
     shape = pick(order, source.shape, source.channels)
     voxels = shards.SLAB_BYTES / source.dtype.itemsize
     step = list(regions.fill((1,) * 5, shape, voxels))

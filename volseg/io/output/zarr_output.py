@@ -21,9 +21,6 @@ LARGE_VOXELS, LARGE_AXIS = 512**3, 4096  # an image past either gets a pyramid b
 TOP_VOXELS, TOP_AXIS = 256**3, 2048  # what a viewer shows at once
 
 
-MAIN_OUTPUTS = "label", "image", "disparity"
-
-
 def pyramid_factors(grid: Grid, pyramid: bool | None) -> list[Shape]:
     """By how much each level shrinks the one before. Thick axes wait for the others."""
     if pyramid is None:
@@ -41,15 +38,10 @@ def pyramid_factors(grid: Grid, pyramid: bool | None) -> list[Shape]:
     return factors
 
 
-def group_of(output: Output) -> str:
-    """A job's main output is the root's own image; anything else is a subgroup."""
-    return "" if output.name in MAIN_OUTPUTS else output.name
-
-
 def members_of(grid: Grid, output: Output, levels: int) -> list[str]:
     """The names that an output takes in a store's root."""
-    if name := group_of(output):
-        return [name]
+    if not output.main:
+        return [output.name]
     coarser = (f"s{level}" for level in range(1, levels + 1))
     return [*grid.dims_with(output.channels is not None), *coarser, output.name]
 
@@ -67,7 +59,8 @@ def level_path(output: Output, level: int) -> str:
 
 def target_of(root: Path, grid: Grid, output: Output, level: int) -> Target:
     dims = grid.dims_with(output.channels is not None)
-    return Target(output, dims, root / group_of(output) / level_path(output, level))
+    group = root if output.main else root / output.name
+    return Target(output, dims, group / level_path(output, level))
 
 
 def create_level(
