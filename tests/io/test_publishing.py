@@ -106,7 +106,7 @@ class Site:
         try:
             self.save(NEW, overwrite=replacing)
         except volseg.InputError as error:  # Only the lock was left to remove.
-            assert "Add --overwrite" in str(error) and not unfinished_record(self.output)
+            assert "Add `overwrite=True`" in str(error) and not unfinished_record(self.output)
         assert contents(self.folder) == finished
 
 
