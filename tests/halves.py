@@ -5,42 +5,34 @@ import dataclasses
 import numpy as np
 
 from volseg.core import regions
-from volseg.engine.job import Job, Output
-from volseg.io.inputs import Inputs
+from volseg.engine.job import JobOutline, Output
+from volseg.run import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
-class Halves:
-    inputs: Inputs
+class Halves(Recipe):
     level: float = 0.5
     documents: tuple[str, ...] = ("notes.txt",)
-    outputs = (
+    offered = (
         Output("label", np.dtype("uint8"), "label", classes=(1, 2), main=True),
         Output("share", np.dtype("float32"), "fraction"),
     )
 
-    @property
-    def grid(self):
-        return self.inputs.grid
-
-    def settings(self):
+    def request(self):
         return {"level": self.level}
 
-    def details(self):
-        return {}
+    def fit(self, runner):
+        return self.level
 
-    def resumed(self, record):
-        return self
+    def outline(self):
+        return JobOutline("halve", self.inputs.sources(), self.outputs)
 
-    def prepared(self, inputs, runner):
-        return dataclasses.replace(self, inputs=inputs)
-
-    def job(self):
-        return Job("halve", self.inputs.sources(), self.split, self.outputs)
+    def job(self, model):
+        return self.outline().job(self.split)
 
     def split(self, block):
         return {"label": 1 + (block["image"] > self.level), "share": block["image"]}
 
-    def compose(self, record, results, runner):
+    def compose(self, model, record, results, runner):
         share = results["share"].read(regions.whole(self.grid.shape))
         return dict.fromkeys(self.documents, f"{share.mean():.2f}")

@@ -141,7 +141,7 @@ def test_save_spares_the_strokes_that_a_result_was_made_from(tmp_path):
 @pytest.mark.parametrize("value", [80, -0.5, np.nan])
 def test_values_that_are_no_fractions_are_not_wrapped_into_bytes(tmp_path, value):
     confidence = xr.DataArray([[0.5, value]] * 2, dims=("y", "x"), name="confidence")
-    with pytest.raises(volseg.InputError, match="precision float32"):
+    with pytest.raises(volseg.InputError, match="precision='float32'"):
         volseg.save(confidence, tmp_path / "a.zarr")
     volseg.save(confidence, tmp_path / "a.zarr", precision="float32")
     np.testing.assert_array_equal(volseg.open(tmp_path / "a.zarr"), confidence)

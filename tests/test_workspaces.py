@@ -47,7 +47,7 @@ def scribbled(shape, channels, **options):
     ],
 )
 def test_a_block_stays_within_its_workspace(make):
-    job = origin_of(make()).maker[0].job()
+    job = origin_of(make()).maker.fitted.job()
     whole = regions.whole(job.shape)
     arrays = {name: source.read(whole)[:, 0] for name, source in job.sources.items()}
     job.function(Block.of(**{name: a[:, :1, :9, :60] for name, a in arrays.items()}))  # compiles

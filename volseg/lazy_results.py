@@ -1,88 +1,59 @@
-"""From a recipe to lazy arrays that `save` can stream and resume."""
+"""From a fitted recipe to lazy arrays that `save` can stream and resume."""
 
-import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import xarray as xr
 
 from volseg.engine.lazy import job_arrays
-from volseg.engine.runner import open_runner
+from volseg.engine.plan import BlockShape
 from volseg.io import arrays, frames
-from volseg.io.output.writer import Block
-from volseg.io.paths import Location, local_path
-from volseg.io.scratch import Scratch
-from volseg.run import Recipe
+from volseg.run import Fitted
 
 
-def prepared[AnyRecipe: Recipe](
-    recipe: AnyRecipe,
-    workers: int | None,
-    memory: int | str | None,
-    progress: bool,
-    scratch: Location | None,
-) -> AnyRecipe:
-    """The recipe with everything fitted, but still on the user's own files."""
-    inputs = recipe.inputs
-    with (
-        open_runner(workers, memory, progress) as runner,
-        Scratch(folder_or_none(scratch)) as space,
-    ):
-        planned = dataclasses.replace(recipe, inputs=inputs.as_if_cached(runner)).job()  # type: ignore[type-var]
-        needed = max(planned.preparing * runner.local, inputs.caching_memory(runner))
-        runner.slots_for(needed, "prepare the job")
-        ready = recipe.prepared(inputs.cached(runner, space), runner)
-    return dataclasses.replace(ready, inputs=inputs.with_mask_of(ready.inputs))  # type: ignore[type-var]
+@dataclass(frozen=True)
+class Maker:
+    """What made a lazy array, which `save` runs again."""
 
-
-def checked[AnyRecipe: Recipe](
-    recipe: AnyRecipe, workers: int | None, memory: int | str | None, needed: bool = False
-) -> AnyRecipe:
-    """A recipe with nothing to fit, after its checks. They read little, so nothing is unpacked.
-
-    A user's own Dask graph may be costly, so its checks wait for `save` unless they are `needed`.
-    """
-    with open_runner(workers, memory) as runner:
-        inputs = recipe.inputs.with_mask_found(runner)
-        if not needed and any(image.source.in_graph for image in inputs.images):
-            return dataclasses.replace(recipe, inputs=inputs)  # type: ignore[type-var]
-        return recipe.prepared(inputs, runner)
+    fitted: Fitted[Any]
+    block: BlockShape
+    checked: bool  # or else the model was given, and `save` has yet to check it against the image
 
 
 def as_names(outputs: str | Sequence[str]) -> tuple[str, ...]:
     return (outputs,) if isinstance(outputs, str) else tuple(outputs)
 
 
-def recipe_behind(array: Any) -> Recipe | None:
-    """The recipe that made a lazy array, unless the array has been changed."""
+def maker_of(array: object) -> Maker | None:
+    """None if the array has been changed, or no recipe made it."""
     origin = arrays.origin_of(array)
-    return origin.maker[0] if origin and isinstance(origin.maker, tuple) else None
-
-
-def folder_or_none(location: Location | None) -> Path | None:
-    return None if location is None else local_path(location)
+    return origin.maker if origin and isinstance(origin.maker, Maker) else None
 
 
 def lazy_dataset(
-    recipe: Recipe,
+    fitted: Fitted[Any],
     image: Any,
-    block: Block = None,
+    block: BlockShape = None,
+    *,
     respaced: bool = False,
     layers: bool = False,
-    also_read: Sequence[Path] = (),
+    checked: bool = True,
 ) -> xr.Dataset:
-    """A recipe's lazy outputs, with the axis order, names and coordinates of the user's array.
+    """The lazy outputs, with the axis order, names and coordinates of the user's `image`.
 
-    `also_read` are files besides the recipe's inputs that `save` must not replace.
+    If `respaced`, the user has overridden its coordinates in space. If `layers`, the channels are
+    classes, which come first wherever the image has its own.
     """
     image = image[0] if isinstance(image, list | tuple) else image
     image = arrays.only_image(image, "the image") if isinstance(image, xr.Dataset) else image
-    grid, data, first = recipe.grid, job_arrays(recipe.job(), block), recipe.inputs.images[0]
-    order, paths = first.array_axes or grid.dims, (*recipe.inputs.paths, *also_read)
+    recipe, job, maker = fitted.recipe, fitted.job(), Maker(fitted, block, checked)
+    block = recipe.block if block is None else block
+    grid, data, first = recipe.grid, job_arrays(job, block), recipe.inputs.images[0]
+    order, paths = first.array_axes or grid.dims, recipe.inputs.paths
     variables = {}
-    vectors = any(output.kind == "vector" for output in recipe.outputs)
-    for output in recipe.outputs:
+    vectors = any(output.kind == "vector" for output in job.outputs)
+    for output in job.outputs:
         dims = "".join(dim for dim in order if dim in grid.dims and dim != "c")
         if output.channels is not None:
             dims = dims[:1] + "c" + dims[1:] if dims[0] == "t" else "c" + dims
@@ -94,9 +65,7 @@ def lazy_dataset(
         if vectors and "c" in array.dims:  # A dataset would align axes of one name.
             array = array.rename(c=f"{output.name}_c")
         coordinates = array.coords.to_dataset()
-        arrays.remember(
-            array, arrays.Origin((recipe, block), array.dims, paths, output.name, coordinates)
-        )
+        arrays.remember(array, arrays.Origin(maker, array.dims, paths, output.name, coordinates))
         variables[output.name] = array
     return xr.Dataset(variables)
 

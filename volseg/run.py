@@ -1,197 +1,265 @@
-"""Saving any recipe: check, lock, stage, fit unless resuming, and write."""
+"""The one flow of every application: check, cache, fit and write.
 
+An application is a `Recipe`. Fitting one gives its model, and the model makes the job that the
+engine runs. `fitting` stops after the fit, and `Saving` goes on to write.
+"""
+
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self, cast
+from typing import Any, ClassVar, Self
 
 from volseg.core.grid import Grid
-from volseg.engine.job import Job, Output, copy_job
+from volseg.engine.job import Job, JobOutline, Output, check_names
+from volseg.engine.plan import BlockShape
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source
-from volseg.errors import warn
 from volseg.io.inputs import Inputs
-from volseg.io.output.destination import File, Storage, Store, existing_folder
+from volseg.io.output.destination import File, Storage, Store, differences, existing_folder
 from volseg.io.output.folder import Folder, FolderWriter
 from volseg.io.output.workspace import Record
-from volseg.io.output.writer import Block, Writer
-from volseg.io.paths import local_path, split_suffix
+from volseg.io.output.writer import Writer
+from volseg.io.paths import Location, local_path, split_suffix
 from volseg.io.scratch import ResumableScratch, Scratch
 
+FOLDER_SUFFIX = ".nii.gz"  # of the images in a folder of results, unless another is asked for
 
-class Recipe(Protocol):
-    """An application: what it reads, what it is asked, and the job that it becomes."""
+
+@dataclass(frozen=True)
+class Recipe[Model](ABC):
+    """What the user asked of an application: opened inputs and settings, checked when it is made.
+
+    A subclass is a frozen dataclass that adds its settings. `Model` is the type of what it fits.
+    """
+
+    inputs: Inputs
+    names: tuple[str, ...] | None = dataclasses.field(default=None, kw_only=True)  # of `outputs`
+    # With nothing to fit, files can be unpacked inside the unfinished output, and so be resumed.
+    resumes_caching: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.names is not None:
+            check_names(self.names, [output.name for output in self.offered])
 
     @property
-    def inputs(self) -> Inputs: ...
+    @abstractmethod
+    def offered(self) -> tuple[Output, ...]:
+        """Every image that the job can give."""
+
+    @abstractmethod
+    def request(self) -> Record:
+        """The settings, as JSON. A run resumes only one that had the same."""
+
+    @abstractmethod
+    def fit(self, runner: Runner) -> Model:
+        """Estimate what all blocks must share. By now the inputs are cached and the mask found."""
+
+    @abstractmethod
+    def outline(self) -> JobOutline:
+        """The job as far as it is known before the fit. This must read no voxel."""
+
+    @abstractmethod
+    def job(self, model: Model) -> Job:
+        """Usually ``self.outline().job(function)``."""
+
+    def record(self, model: Model) -> Record:
+        """The model as JSON, which is stored with the output."""
+        return {}
+
+    def restore(self, record: Record, runner: Runner) -> Model:
+        """The model of an unfinished run. By default it is fitted again, and must be the same."""
+        return self.fit(runner)
+
     @property
-    def grid(self) -> Grid: ...
+    def outputs(self) -> tuple[Output, ...]:
+        """Those that were asked for: by default, all."""
+        return tuple(out for out in self.offered if self.names is None or out.name in self.names)
+
     @property
-    def outputs(self) -> tuple[Output, ...]: ...
+    def grid(self) -> Grid:
+        """Of the outputs."""
+        return self.inputs.grid.without_channels()
 
-    def settings(self) -> dict[str, Any]:
-        """What the user asked for, as JSON. A run resumes only one that was asked the same."""
-
-    def details(self) -> dict[str, Any]:
-        """What was fitted, as JSON to store with the output."""
-
-    def resumed(self, record: dict[str, Any]) -> Self:
-        """The recipe with the details that an unfinished run stored."""
-
-    def prepared(self, inputs: Inputs, runner: Runner) -> Self: ...
-
-    def job(self) -> Job: ...
-
-
-class FolderRecipe(Recipe, Protocol):
-    """An application whose result is a folder: an image for each output, and documents."""
+    @property
+    def block(self) -> BlockShape:
+        """The shape of the blocks unless the user gives one. None leaves it to the engine."""
+        return None
 
     @property
     def documents(self) -> tuple[str, ...]:
-        """File names, such as report.html."""
+        """Names of files, such as report.html, that a folder of results holds besides images."""
+        return ()
 
     def compose(
-        self, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
+        self, model: Model, record: Record, results: Mapping[str, Source], runner: Runner
     ) -> Mapping[str, str]:
-        """Each document's text, from the prepared recipe and its finished outputs."""
-
-
-@dataclass(frozen=True)
-class Copy:
-    """The recipe whose outputs are its images as they are."""
-
-    inputs: Inputs
-    grid: Grid
-    outputs: tuple[Output, ...]
-    carried: dict[str, Any]  # the model of a result that is being copied
-
-    @classmethod
-    def of(cls, inputs: Inputs) -> Copy:
-        """Images as the channels of one output, which stays a label image if it was one."""
-        for image in inputs.images:
-            if image.stored and image.stored.palette is not None:
-                warn(
-                    f"{image.name} has a palette, and the copy holds its indices, which suits "
-                    "labels. To segment its colours, use the original."
-                )
-        volume, stored = inputs.joined(measurements=False), inputs.images[0].stored
-        grid, source = volume.grid, volume.source
-        channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
-        output = Output("image", source.dtype, "image", channels, main=True)
-        record = (stored and stored.record) or {}
-        if stored and stored.labels and source.channels == 1 and source.dtype.kind in "iu":
-            output = Output(
-                "label", source.dtype, "label", classes=tuple(record.get("classes", ())), main=True
-            )
-            grid = dataclasses.replace(grid, dims=grid.dims_with(False))
-        return cls(inputs, grid, (output,), {"model": record["model"]} if "model" in record else {})
-
-    def settings(self) -> dict[str, Any]:
+        """The text of each of the `documents`, from the finished outputs."""
         return {}
 
-    def details(self) -> dict[str, Any]:
-        return self.carried
-
-    def resumed(self, record: dict[str, Any]) -> Copy:
-        return self
-
-    def prepared(self, inputs: Inputs, runner: Runner) -> Copy:
+    def on(self, inputs: Inputs) -> Self:
+        """The same recipe on other copies of its inputs."""
         return dataclasses.replace(self, inputs=inputs)
-
-    def job(self) -> Job:
-        volumes = self.inputs.images if len(self.outputs) > 1 else [self.inputs.joined(False)]
-        return copy_job("copy", [volume.source for volume in volumes], self.outputs)
 
 
 @dataclass(frozen=True)
-class Saving:
+class Fitted[Model]:
+    """A recipe with its model."""
+
+    recipe: Recipe[Model]
+    model: Model
+
+    def job(self) -> Job:
+        return self.recipe.job(self.model)
+
+    def record(self) -> Record:
+        return self.recipe.record(self.model)
+
+    def on(self, inputs: Inputs) -> Fitted[Model]:
+        return Fitted(self.recipe.on(inputs), self.model)
+
+
+def check_memory(recipe: Recipe[Any], runner: Runner) -> None:
+    """Refuse a fit that the budget cannot hold, before any work."""
+    inputs = recipe.inputs
+    needed = recipe.on(inputs.as_if_cached(runner)).outline().preparing * runner.local
+    runner.slots_for(max(needed, inputs.caching_memory(runner)), "fit a model")
+
+
+@contextlib.contextmanager
+def fitting[Model](
+    recipe: Recipe[Model], runner: Runner, scratch: Location | None
+) -> Iterator[Fitted[Model]]:
+    """Check, cache and fit. The result reads the cached copies, which last until the block ends."""
+    check_memory(recipe, runner)
+    with Scratch(scratch) as space:
+        yield _cache_and_fit(recipe, runner, space)
+
+
+def fit[Model](recipe: Recipe[Model], runner: Runner, scratch: Location | None) -> Fitted[Model]:
+    """As `fitting`, but the result reads the user's own files, and so lasts."""
+    with fitting(recipe, runner, scratch) as fitted:
+        return fitted.on(recipe.inputs.with_mask_of(fitted.recipe.inputs))
+
+
+def _cache_and_fit[Model](
+    recipe: Recipe[Model],
+    runner: Runner,
+    scratch: Scratch,
+    known: Fitted[Model] | None = None,
+    stored: Record | None = None,
+) -> Fitted[Model]:
+    """The model that an unfinished run `stored` comes first, then one that is already `known`."""
+    recipe = recipe.on(recipe.inputs.cached(runner, scratch))
+    if known and (not stored or _is_stored(known.record(), stored)):
+        return Fitted(recipe, known.model)
+    return Fitted(recipe, recipe.restore(stored, runner) if stored else recipe.fit(runner))
+
+
+def _is_stored(details: Record, stored: Record) -> bool:
+    return not differences({key: stored.get(key) for key in details}, details)
+
+
+@dataclass(frozen=True)
+class Saving[Model]:
     """One recipe on its way to one path."""
 
-    recipe: Recipe
+    recipe: Recipe[Model]
+    known: Fitted[Model] | None  # if it has been fitted already
     writer: Writer
     scratch: Path | None
 
     @classmethod
     def to(
         cls,
-        location: Any,
-        recipe: Recipe,
+        location: Location,
+        work: Recipe[Model] | Fitted[Model],
         runner: Runner,
         storage: Storage,
         *,
         overwrite: bool = False,
-        block: Block = None,
-        scratch: Path | None = None,
-        also_read: Sequence[Path] = (),
+        block: BlockShape = None,
+        scratch: Location | None = None,
         suffix: str | None = None,
-    ) -> Saving:
-        """With `suffix`, the location is a folder of such images, as a `FolderRecipe`'s may be."""
-        read, documents = [*recipe.inputs.paths, *also_read], getattr(recipe, "documents", ())
-        common = recipe.grid, recipe.outputs, storage, runner, block
+    ) -> Saving[Model]:
+        """The location is a folder if there is a `suffix`, or documents and no image's suffix."""
+        recipe, known = (work.recipe, work) if isinstance(work, Fitted) else (work, None)
+        # A fit may have chosen the count of classes.
+        outputs, read = known.job().outputs if known else recipe.outputs, recipe.inputs.paths
+        common = recipe.grid, outputs, storage, runner, recipe.block if block is None else block
         module = split_suffix(local_path(location).name)[2]
-        if suffix or (documents and not module):
-            folder = Folder(location, read, overwrite, suffix or ".nii.gz")
-            return cls(recipe, FolderWriter(folder, *common, documents), scratch)
-        kind = Store if module == "zarr_input" else File
-        return cls(recipe, Writer(kind(location, read, overwrite), *common), scratch)
+        writer: Writer
+        if suffix or (recipe.documents and not module):
+            folder = Folder(location, read, overwrite, suffix or FOLDER_SUFFIX)
+            writer = FolderWriter(folder, *common, recipe.documents)
+        else:
+            kind = Store if module == "zarr_input" else File
+            writer = Writer(kind(location, read, overwrite), *common)
+        return cls(recipe, known, writer, local_path(scratch) if scratch else None)
 
-    def request(self) -> dict[str, Any]:
-        return self.writer.request({**self.recipe.inputs.stamp(), **self.recipe.settings()})
+    def request(self) -> Record:
+        return self.writer.request({**self.recipe.inputs.stamp(), **self.recipe.request()})
 
-    def preview(self) -> Job:
-        """The job as it will be once its inputs are staged, to plan with before any work."""
+    @property
+    def scratch_folder(self) -> Path:
+        """The output's disk is the one that workers are sure to share, and /tmp may be memory."""
+        return self.scratch or existing_folder(self.writer.destination.home)
+
+    def outline(self, resuming: bool = False) -> JobOutline:
+        """The job as it will be once its inputs are cached, to plan with before any work."""
         inputs, runner = self.recipe.inputs, self.writer.runner
-        job = dataclasses.replace(self.recipe, inputs=inputs.as_if_cached(runner)).job()  # type: ignore[type-var]
-        return dataclasses.replace(job, preparing=max(job.preparing, inputs.caching_memory(runner)))
+        recipe = self.recipe.on(inputs.as_if_cached(runner))
+        outline = recipe.job(self.known.model) if self.known else recipe.outline()
+        needed = max(0 if resuming else outline.preparing, inputs.caching_memory(runner))
+        return dataclasses.replace(outline, preparing=needed)
 
-    def run(self, then: Callable[[Any, Record], None] | None = None) -> Record:
+    def run(self, then: Callable[[Fitted[Model], Record], None] | None = None) -> Record:
         """Returns the finished output's record.
 
-        `then` gets the prepared recipe and that record, to write the destination's documents. The
+        `then` gets the fitted recipe and that record, to write the destination's documents. The
         run can be resumed until it has returned.
         """
-        recipe, destination = self.recipe, self.writer.destination
+        destination = self.writer.destination
         with destination.locked():
             self.writer.check()
             request = self.request()
-            record = destination.resumable(request)
+            stored = destination.resumable(request)
             published = destination.finish_publishing()
-            if any(volume.source.in_graph for volume in recipe.inputs.volumes):
-                record = None  # Nothing tells whether a graph would give the same voxels again.
-            if record:
-                recipe = recipe.resumed(record)
-            self.writer.plan(self.preview())
-            # The output's disk is the one that workers are sure to share, and /tmp may be memory.
-            with Scratch(self.scratch or existing_folder(destination.home)) as scratch:
-                if not (record and published):
-                    recipe, record = self._write(recipe, scratch, request, resume=bool(record))
+            if any(volume.source.in_graph for volume in self.recipe.inputs.volumes):
+                stored = None  # Nothing tells whether a graph would give the same voxels again.
+            self.writer.plan(self.outline(resuming=bool(stored)))
+            with Scratch(self.scratch_folder) as scratch:
+                if not (stored and published):
+                    fitted, stored = self._write(scratch, request, stored)
                 elif then:
-                    recipe = self._prepared(recipe, scratch)
+                    fitted = self._fit(scratch, stored)
                 if then:
                     destination.note_documents()
-                    then(recipe, record)
+                    then(fitted, stored)
             destination.workspace.remove()
-        return record
+        return stored
 
-    def _prepared(self, recipe: Recipe, scratch: Scratch) -> Recipe:
-        runner = self.writer.runner
-        return recipe.prepared(recipe.inputs.cached(runner, scratch), runner)
+    def _fit(self, scratch: Scratch, stored: Record | None) -> Fitted[Model]:
+        return _cache_and_fit(self.recipe, self.writer.runner, scratch, self.known, stored)
 
     def _write(
-        self, recipe: Recipe, scratch: Scratch, request: dict[str, Any], resume: bool
-    ) -> tuple[Recipe, Record]:
+        self, scratch: Scratch, request: Record, stored: Record | None
+    ) -> tuple[Fitted[Model], Record]:
+        recipe, runner, resume = self.recipe, self.writer.runner, bool(stored)
         writer = dataclasses.replace(self.writer, check_inputs=recipe.inputs.check_unchanged)
-        if isinstance(recipe, Copy):  # Unpacking is half of a copy, so it resumes too.
+        if recipe.resumes_caching:
             space = scratch if self.scratch else ResumableScratch(writer.destination.workspace.path)
-            return recipe, writer.write(
-                lambda: self._prepared(recipe, space).job(), request, recipe.details(), resume
+            fitted = Fitted(recipe, recipe.fit(runner))
+            return fitted, writer.write(
+                lambda: self._fit(space, None).job(), request, fitted.record(), resume
             )
-        ready = self._prepared(recipe, scratch)
-        # A fit may have chosen the count of classes.
-        writer = dataclasses.replace(writer, computed=ready.outputs)
+        fitted = self._fit(scratch, stored)
+        job = fitted.job()
+        writer = dataclasses.replace(writer, computed=job.outputs)
         if isinstance(writer, FolderWriter) and writer.documents:
-            compose = functools.partial(cast(FolderRecipe, ready).compose, runner=writer.runner)
+            compose = functools.partial(fitted.recipe.compose, fitted.model, runner=runner)
             writer = dataclasses.replace(writer, compose=compose)
-        return ready, writer.write(ready.job, request, ready.details(), resume)
+        return fitted, writer.write(lambda: job, request, fitted.record(), resume)

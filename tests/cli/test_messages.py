@@ -30,7 +30,7 @@ def test_every_keyword_that_is_named_exists_in_python_and_as_an_option(cli):
     named = {match[1] for text in library_strings() for match in KEYWORD.finditer(text)}
     functions = filter(inspect.isfunction, (getattr(volseg, name) for name in volseg.__all__))
     keywords = {name for function in functions for name in inspect.signature(function).parameters}
-    assert len(named) > 20 and named - {"means", "thresholds", "adapt", "label_padding"} <= keywords
+    assert len(named) > 20 and named <= keywords
     helps = " ".join(cli(command, "--help").out for command in app if command[0] != "-")
     options = {with_options(f"`{name}=`") for name in named - {"repeated"}}  # of layers alone
     assert options <= set(re.findall(r"--[\w-]+", helps))

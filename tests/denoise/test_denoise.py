@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import dask.array as da
@@ -222,6 +221,6 @@ def test_set12_reaches_its_figure(data):
 
 def test_a_resumed_run_has_the_same_noise():
     image = [np.abs(noised(scene((60, 60)), seed=seed)) for seed in (1, 2)]
-    recipe, _ = origin_of(volseg.denoise(image, family="rician")).maker
-    stored = json.loads(json.dumps(recipe.details(), allow_nan=False))
-    assert dataclasses.replace(recipe, noise=None).resumed(stored).noise == recipe.noise
+    fitted = origin_of(volseg.denoise(image, family="rician")).maker.fitted
+    stored = json.loads(json.dumps(fitted.record(), allow_nan=False))
+    assert fitted.recipe.restore(stored, None) == fitted.model

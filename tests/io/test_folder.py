@@ -8,8 +8,7 @@ import xarray as xr
 from halves import Halves
 
 import volseg
-from volseg.cli import cohort, run
-from volseg.cli.options import Running
+from volseg.cli import cohort, jobs, options, run
 from volseg.engine.runner import open_runner
 from volseg.io.inputs import Inputs
 from volseg.io.output import folder
@@ -84,13 +83,17 @@ def test_a_second_run_is_kept_out_and_a_folder_never_used_is_removed(scan, tmp_p
 def test_each_gives_every_image_a_folder_and_skips_finished_ones(scan, tmp_path, capsys):
     nib.save(nib.load(scan), tmp_path / "sub.01.nii.gz")
     images, place = [str(scan), str(tmp_path / "sub.01.nii.gz")], tmp_path / "out"
-    with open_runner(1, None, False) as runner:
-
-        def prepare(paths, mask, target):
-            return Saving.to(target, Halves(Inputs.open(paths)), runner, Storage())
-
-        for _ in range(2):
-            assert cohort.run_each(images, None, str(place), None, prepare, Running(), True) == 0
+    shared = options.Writes(cohort=options.Cohort(each=True))
+    for _ in range(2):
+        status = jobs.save(
+            lambda case: Halves(case.inputs()),
+            images,
+            str(place),
+            shared,
+            table=cohort.VOLUMES,
+            folders=True,
+        )
+        assert status == 0
     assert capsys.readouterr().out.count("already finished") == 2
     assert names(place) == {"scan", "sub.01", "volumes.csv"}
     assert cohort.folder_names(["a.nii", "a.nii.gz"]) == [Path("a_nii"), Path("a_nii_gz")]

@@ -108,5 +108,5 @@ def test_refusals(refused, scene):
         assert cause in refused(*RUN, "-o", "out.zarr", *options)
     assert "{stem}" in refused(*RUN, "-o", "folder", "--each")
     assert "strokes.tif" in refused(*RUN, "-o", "strokes.tif", "--overwrite")
-    with pytest.raises(volseg.InputError, match="only one of"):
+    with pytest.raises(volseg.InputError, match="exactly one of"):
         volseg.segment(scene[0], scribbles=strokes, classes=3)

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import dask.array as da
@@ -177,8 +176,8 @@ def test_middlebury_reaches_its_figures(data):
 
 def test_a_resumed_run_has_the_same_exposure():
     left, right, _ = scene()
-    recipe, _ = origin_of(volseg.stereo(left, right // 2, 9).disparity).maker
-    stored = json.loads(json.dumps(recipe.details(), allow_nan=False))
-    resumed = dataclasses.replace(recipe, exposure=None).resumed(stored)
+    fitted = origin_of(volseg.stereo(left, right // 2, 9).disparity).maker.fitted
+    stored = json.loads(json.dumps(fitted.record(), allow_nan=False))
+    resumed = fitted.recipe.restore(stored, None).exposure
     joined = np.dstack([left, right]).transpose(2, 0, 1)
-    np.testing.assert_array_equal(resumed.exposure.views(joined), recipe.exposure.views(joined))
+    np.testing.assert_array_equal(resumed.views(joined), fitted.model.exposure.views(joined))

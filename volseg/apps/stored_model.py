@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 from volseg.errors import InputError
 
 FORMAT = "volseg-model"  # every model's format starts with this
+SCRIBBLES_FORMAT = f"{FORMAT}-of-scribbles"
+SCRIBBLES_KEY = "scribble_model"  # in an output's record, and in a dataset's attributes
 
 
 class StoredModel(ABC):
@@ -32,11 +34,7 @@ class StoredModel(ABC):
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "The text") -> Self:
         """The model in some JSON text. `name` is what an error calls that text."""
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not a volseg model: it is not JSON ({error}).") from error
-        return cls.from_dict(fields, name)
+        return cls.from_dict(parse_json(text, name), name)
 
     @classmethod
     def from_dict(cls, fields: Any, name: str = "The record") -> Self:
@@ -51,6 +49,13 @@ class StoredModel(ABC):
         except _DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise InputError(f"{name} is a damaged volseg model: {cause}. Fit it again.") from error
+
+
+def parse_json(text: str | bytes, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not a volseg model: it is not JSON ({error}).") from error
 
 
 _HEADER = "format", "version"

@@ -1,27 +1,23 @@
 """volseg brain"""
 
-import functools
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from volseg.apps.brain.settings import Contrast, Settings
 from volseg.cli import options
 
 
 def brain(
-    images: Annotated[list[str], Parameter(name="IMAGE")],
+    images: options.Images,
     /,
     *,
     output: options.OutputPath,
     mask: str | None = None,
     priors: Annotated[list[str] | None, Parameter(consume_multiple=1)] = None,
-    contrast: Literal["t1", "t2", "pd", "flair"] | None = None,
-    bias: Annotated[bool, Parameter(negative="--no-bias")] = True,
-    each: bool = False,
-    suffix: str = ".nii.gz",
-    reading: options.Reading = options.READING,
-    storing: options.Storing = options.STORING,
-    running: options.Running = options.RUNNING,
+    contrast: Contrast | None = None,
+    bias: Annotated[bool, Parameter(negative="--no-bias")] = Settings.bias,
+    shared: options.Writes = options.WRITES,
 ) -> int:
     """Find CSF, grey and white matter in a skull-stripped or masked scan.
 
@@ -39,35 +35,21 @@ def brain(
         Of the first image. By default T1, which is checked.
     bias
         Fit and undo a bias field.
-    each
-        Run the images as separate jobs, and write one table of volumes.
-    suffix
-        The format of the images in the folder, such as .zarr.
     """
     from volseg.apps.brain.recipe import Brain
-    from volseg.apps.masking import open_inputs
     from volseg.apps.segment.model import Model
     from volseg.apps.segment.recipe import beside_priors
     from volseg.apps.segment.summary import verdict_text
     from volseg.cli import cohort, jobs, tables
-    from volseg.engine.runner import Runner
-    from volseg.run import Saving
 
-    def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
-        inputs = open_inputs(paths, mask, reading.selection(running.scratch_for(target)))
-        maps = [cohort.companion(paths[0], prior) for prior in priors or ()]
-        recipe = Brain(beside_priors(inputs, maps), contrast, bias, running.seed)
-        task = jobs.saving(recipe, target, runner, storing, running, suffix=suffix)
-        jobs.introduce(inputs, running)
-        return task
+    def recipe(case: jobs.Case) -> Brain:
+        inputs = beside_priors(case.inputs(mask), case.paths(priors))
+        return Brain(inputs, Settings(contrast, bias, shared.running.seed))
 
-    with running.runner() as runner:
-        if each:
-            start = functools.partial(prepare, runner)
-            return cohort.run_each(images, mask, output, suffix, start, running, folders=True)
-        task = prepare(runner, images, mask, output)
-        record = jobs.carry_out(task, running)
-    if record:
-        running.say(verdict_text(Model.from_dict(record["model"])) + "\n")
-        running.say(tables.volume_table(record, task.recipe.grid))
-    return 0
+    def summary(recipe: Brain, record: dict[str, Any]) -> str:
+        verdict = verdict_text(Model.from_dict(record["model"]))
+        return f"{verdict}\n\n{tables.volume_table(record, recipe.grid)}"
+
+    return jobs.save(
+        recipe, images, output, shared, summary=summary, table=cohort.VOLUMES, folders=True
+    )

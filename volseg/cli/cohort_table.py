@@ -1,4 +1,4 @@
-"""The table of volumes in a cohort's folder, to which every batch adds its rows."""
+"""The table in a cohort's folder, to which every batch adds its rows."""
 
 import csv
 import io

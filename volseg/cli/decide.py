@@ -1,9 +1,11 @@
 """volseg decide"""
 
-from typing import Annotated, Literal
+import dataclasses
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from volseg.apps.decide.settings import Decision, Kind
 from volseg.cli import options
 
 
@@ -15,18 +17,16 @@ def decide(
     filter: str | None = None,
     guide: str | None = None,
     weights: str | None = None,
-    sweeps: int = 0,
-    coupling: float = 4.5,
-    sharpness: float = 1.0,
-    kind: Literal["probability", "log"] | None = None,
+    sweeps: int = Decision.sweeps,
+    coupling: float = Decision.coupling,
+    sharpness: float = Decision.sharpness,
+    kind: Kind | None = None,
     mask: str | None = None,
     slices: bool = False,
     probabilities: bool = False,
     confidence: bool = False,
-    reading: options.Reading = options.READING,
-    storing: options.Storing = options.STORING,
-    running: options.Running = options.RUNNING,
-) -> None:
+    shared: options.Writes = options.WRITES,
+) -> int:
     """Turn your own probabilities, such as a network's or ilastik's, into smooth labels.
 
     Parameters
@@ -50,7 +50,7 @@ def decide(
     kind
         What the layers hold. By default, logarithms or logits if any value is negative.
     mask
-        An image that is above 0 where to segment.
+        An image that is above 0 where to segment, or the word cylinder.
     slices
         Treat the slices as independent 2-D images.
     probabilities
@@ -58,25 +58,23 @@ def decide(
     confidence
         Also write the probability of the chosen class.
     """
-    import dataclasses
-
     from volseg.apps.decide.recipe import Layering
-    from volseg.apps.segment.methods import Method
-    from volseg.cli import jobs, tables
+    from volseg.cli import cohort, jobs, tables
     from volseg.io.inputs import Inputs
 
-    selection = reading.selection(running.scratch_for(output))
-    parts = [Layering.of_layers(path, kind, selection) for path in layers]
-    recipe = Layering.fused(parts, options.numbers(weights, "--weights"))
-    recipe = dataclasses.replace(recipe, slices=slices).restricted(mask, selection)
-    if filter:
-        recipe = recipe.smoothed(filter, Inputs.open(guide) if guide else None)
-    method = Method("msl", sweeps=sweeps, coupling=coupling, sharpness=sharpness)
-    recipe = recipe.decided(method, options.output_names(probabilities, confidence))
-    with running.runner() as runner:
-        task = jobs.saving(recipe, output, runner, storing, running)
-        for part in parts:
-            jobs.introduce(part.inputs, running)
-        record = jobs.carry_out(task, running)
-    if record:
-        running.say(tables.volume_table(record, recipe.grid))
+    def recipe(case: jobs.Case) -> Layering:
+        parts = [Layering.of_layers(path, kind, case.selection) for path in case.images]
+        chain = Layering.fused(parts, options.numbers(weights, "--weights"))
+        chain = dataclasses.replace(chain, slices=slices).restricted(
+            case.path(mask), case.selection
+        )
+        if filter:
+            path = case.path(guide)
+            chain = chain.smoothed(filter, Inputs.open(path) if path else None)
+        names = options.output_names(probabilities, confidence)
+        return chain.decided(Decision(sharpness, sweeps, coupling), names)
+
+    def summary(recipe: Layering, record: dict[str, Any]) -> str:
+        return tables.volume_table(record, recipe.grid)
+
+    return jobs.save(recipe, layers, output, shared, summary=summary, table=cohort.VOLUMES)

@@ -8,7 +8,7 @@ SHAPE, NOISE = (96, 192, 192), 0.6
 
 
 def demo(
-    folder: Path = Path("volseg-demo"), /, *, running: options.Running = options.RUNNING
+    folder: Path = Path("volseg-demo"), /, *, running: options.Running = options.READS.running
 ) -> None:
     """Make a noisy volume, segment it, print the error and save a picture.
 
@@ -21,6 +21,7 @@ def demo(
 
     import numpy as np
 
+    from volseg.apps.convert.recipe import Copy
     from volseg.apps.demo import phantom
     from volseg.cli import jobs
     from volseg.cli.segment import segment
@@ -30,7 +31,6 @@ def demo(
     from volseg.io.output.destination import record_at
     from volseg.io.volume import volume_of
     from volseg.report import picture
-    from volseg.run import Copy
 
     scan, labels, png = (folder / name for name in ("scan.zarr", "labels.zarr", "demo.png"))
     # The demo replaces its own files unasked, and no others.
@@ -43,13 +43,12 @@ def demo(
     copy = dataclasses.replace(
         Copy.of(Inputs((volume_of(stored, "the phantom"),))), carried={"demo": True}
     )
-    with running.runner() as runner:
-        if not jobs.carry_out(
-            jobs.saving(copy, str(scan), runner, options.STORING, running), running
-        ):
-            return
+    shared = options.Writes(running=running)
+    jobs.save(lambda case: copy, [], str(scan), shared)
+    if running.dry_run:
+        return
     running.say(f"$ volseg segment {scan} -o {labels} --classes 3")
-    segment([str(scan)], output=str(labels), classes="3", running=running)
+    segment([str(scan)], output=str(labels), classes="3", shared=shared)
     source = Inputs.open(labels).images[0].source
     found = source.read(tuple(slice(0, length) for length in source.shape))[0, 0]
     cuts = np.convolve([image[truth == label].mean() for label in (1, 2, 3)], [0.5, 0.5], "valid")

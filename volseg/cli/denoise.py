@@ -1,27 +1,24 @@
 """volseg denoise"""
 
-from typing import Annotated, Literal
+from typing import Any
 
-from cyclopts import Parameter
-
+from volseg.apps.denoise.settings import Family, Method, Settings
 from volseg.cli import options
 
 
 def denoise(
-    images: Annotated[list[str], Parameter(name="IMAGE")],
+    images: options.Images,
     /,
     *,
     output: options.OutputPath,
     sigma: str | None = None,
-    family: Literal["gaussian", "poisson", "rician"] = "gaussian",
+    family: Family = Settings.family,
     gain: str | None = None,
-    method: Literal["auto", "paper"] = "auto",
+    method: Method = Settings.method,
     mask: str | None = None,
     slices: bool = False,
-    reading: options.Reading = options.READING,
-    storing: options.Storing = options.STORING,
-    running: options.Running = options.RUNNING,
-) -> None:
+    shared: options.Writes = options.WRITES,
+) -> int:
     """Remove an image's noise, and keep its type, range and geometry.
 
     Parameters
@@ -43,20 +40,18 @@ def denoise(
     slices
         Treat the slices as independent 2-D images that share one level of noise.
     """
-    from volseg.apps.denoise.noise import Noise, Stated
+    from volseg.apps.denoise.noise import Noise
     from volseg.apps.denoise.recipe import Denoising
-    from volseg.apps.masking import open_inputs
     from volseg.cli import jobs
 
-    stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
-    inputs = open_inputs(images, mask, reading.selection(running.scratch_for(output)))
-    recipe = Denoising(inputs, stated, method, slices, running.seed)
-    with running.runner() as runner:
-        task = jobs.saving(recipe, output, runner, storing, running)
-        jobs.introduce(inputs, running)
-        record = jobs.carry_out(task, running)
-    if record:
+    settings = Settings(sigma, family, gain, method, slices, shared.running.seed)
+
+    def summary(recipe: Denoising, record: dict[str, Any]) -> str:
         found = Noise.from_dict(record["noise"])
         sigmas, gains = (", ".join(f"{v:.4g}" for v in part) for part in (found.sigma, found.gain))
-        tail = f" at the median value, gain {gains}" * (family == "poisson")
-        running.say(f"{family.capitalize()} noise: sigma {sigmas}{tail}")
+        tail = f" at the median value, gain {gains}" if family == "poisson" else ""
+        return f"{family.capitalize()} noise: sigma {sigmas}{tail}"
+
+    return jobs.save(
+        lambda case: Denoising(case.inputs(mask), settings), images, output, shared, summary=summary
+    )

@@ -1,11 +1,11 @@
 """volseg fibres"""
 
 import contextlib
-import functools
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from volseg.apps.fibres.settings import B0_THRESHOLD, DEFAULT_METHOD, Method
 from volseg.cli import options
 from volseg.errors import InputError
 
@@ -19,16 +19,12 @@ def fibres(
     bvec: str | None = None,
     grad: str | None = None,
     mask: str | None = None,
-    method: Literal["pooled", "msl", "gmmf"] = "pooled",
+    method: Method = DEFAULT_METHOD,
     noise: str | None = None,
     rician: Annotated[bool | None, Parameter(negative="--no-rician")] = None,
     response: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    b0_threshold: Annotated[float, Parameter(name="--b0-threshold")] = 100,
-    each: bool = False,
-    suffix: str = ".nii.gz",
-    reading: options.Reading = options.READING,
-    storing: options.Storing = options.STORING,
-    running: options.Running = options.RUNNING,
+    b0_threshold: Annotated[float, Parameter(name="--b0-threshold")] = B0_THRESHOLD,
+    shared: options.Writes = options.WRITES,
 ) -> int:
     """Find the fibre orientations in a preprocessed diffusion MRI scan.
 
@@ -56,47 +52,30 @@ def fibres(
         The response.json of earlier runs, which are averaged, or AXIAL,RADIAL in mm²/s.
     b0_threshold
         The largest b-value that counts as unweighted.
-    each
-        Give every scan a folder. In other paths, {folder} and {stem} stand for the scan's.
-    suffix
-        The images' format: .nii.gz, .nii or .zarr.
     """
-    if len(images) > 1 and not each:
+    if len(images) > 1 and not shared.cohort.each:
         raise InputError("Give one 4-D scan, or add --each to run several as separate jobs.")
     from volseg.apps.fibres.recipe import Fibres
-    from volseg.apps.fibres.response import response_file
     from volseg.apps.fibres.summary import facts
     from volseg.apps.fibres.tables import Tables
     from volseg.apps.masking import with_mask
     from volseg.cli import cohort, jobs
     from volseg.cli.tables import aligned
-    from volseg.engine.runner import Runner
     from volseg.io.formats.series import frames_as_channels
-    from volseg.io.inputs import Inputs
-    from volseg.run import Saving
 
-    def prepare(runner: Runner, paths: list[str], mask: str | None, target: str) -> Saving:
-        own = functools.partial(cohort.companion, paths[0])
-        selection = reading.selection(running.scratch_for(target))
-        inputs = with_mask(frames_as_channels(Inputs.open(paths, selection)), mask, selection)
-        tables = Tables(own(bval), own(bvec), own(grad), b0_threshold).found_beside(paths[0])
-        sigma: Any = own(noise)
+    def recipe(case: jobs.Case) -> Fibres:
+        inputs = with_mask(frames_as_channels(case.inputs()), case.path(mask), case.selection)
+        tables = Tables(case.path(bval), case.path(bvec), case.path(grad), b0_threshold)
+        tables = tables.found_beside(case.images[0])
+        sigma: Any = case.path(noise)
         with contextlib.suppress(TypeError, ValueError):
             sigma = float(sigma)
-        recipe = Fibres.of(inputs, tables, method, sigma, rician, response)
-        also_read = [*tables.paths, *filter(None, map(response_file, response or ()))]
-        task = jobs.saving(recipe, target, runner, storing, running, also_read, suffix)
-        jobs.introduce(recipe.inputs, running)
-        running.say(f"Gradients from {' and '.join(path.name for path in tables.paths)}")
-        return task
+        shared.running.say(f"Gradients from {' and '.join(path.name for path in tables.paths)}")
+        return Fibres.of(inputs, tables, method, sigma, rician, case.paths(response))
 
-    with running.runner() as runner:
-        if each:
-            one = functools.partial(prepare, runner)
-            return cohort.run_each(images, mask, output, suffix, one, running, folders=True)
-        task = prepare(runner, images, cohort.companion(images[0], mask), output)
-        record = jobs.carry_out(task, running)
-    if record:
-        assert isinstance(task.recipe, Fibres)
-        running.say(aligned(facts(task.recipe.gradients, record), left=2))
-    return 0
+    def summary(recipe: Fibres, record: dict[str, Any]) -> str:
+        return aligned(facts(recipe.gradients, record), left=2)
+
+    return jobs.save(
+        recipe, images, output, shared, summary=summary, table=cohort.VOLUMES, folders=True
+    )

@@ -1,15 +1,10 @@
 """volseg fit"""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from volseg.cli import options
-from volseg.errors import InputError
 
 
 def fit(
-    images: Annotated[list[str], Parameter(name="IMAGE")],
+    images: options.Images,
     /,
     *,
     output: options.OutputPath,
@@ -17,9 +12,8 @@ def fit(
     scribbles: str | None = None,
     report: str | None = None,
     modelling: options.Modelling = options.MODELLING,
-    reading: options.Reading = options.READING,
-    running: options.Running = options.RUNNING,
-) -> None:
+    shared: options.Reads = options.READS,
+) -> int:
     """Fit a model and save it, for `volseg segment --model`.
 
     Parameters
@@ -27,7 +21,7 @@ def fit(
     images
         Several are the channels of one.
     output
-        The JSON file to write.
+        The JSON file to write. With --each, a folder.
     classes
         How many classes to fit, or auto.
     scribbles
@@ -35,50 +29,53 @@ def fit(
     report
         Write an HTML preview on tiles from the centre, rim and ends, with the full run's time.
     """
-    if (classes is None and not modelling.fixes_classes) == (scribbles is None):
-        raise InputError(
-            "Give one of --classes with a number, --means, --thresholds or --scribbles."
-        )
-    from volseg.apps.masking import open_inputs
-    from volseg.apps.segment import report as reporting
-    from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
-    from volseg.apps.segment.recipe import Segmentation, beside_priors
-    from volseg.cli import jobs, tables
+    from volseg import run
+    from volseg.apps.segment.model import Model
+    from volseg.apps.segment.summary import class_rows
+    from volseg.cli import cohort, jobs, tables
+    from volseg.cli.documents import check_text_path
+    from volseg.cli.modelling import recipe_opener, write_report
     from volseg.io.output.durable import write_text
     from volseg.io.paths import local_path
-    from volseg.io.scratch import Scratch
 
-    if scribbles is not None:
-        from volseg.cli.scribbling import Request
+    open_recipe = recipe_opener(modelling, shared, classes, scribbles, report)
+    running, each = shared.running, shared.cohort.each
 
-        request = Request(scribbles, None, report, modelling, reading, running)
-        return request.fit(images, output)
-    fitting, folder = modelling.fitting(classes, running.seed), running.scratch_for(output)
-    inputs = open_inputs(images, modelling.mask, reading.selection(folder))
-    inputs = beside_priors(inputs, modelling.priors)
-    # A run that was stopped during its report has left its model, which the fit gives again.
-    resuming = bool(report and not local_path(report).exists())
-    jobs.check_text_path(output, "model", inputs.paths, running.overwrite or resuming)
-    if report:
-        jobs.check_text_path(
-            report, "report", inputs.paths, running.overwrite, [local_path(output)]
-        )
-    jobs.introduce(inputs, running)
-    with running.runner() as runner, Scratch(folder) as scratch:
-        runner.slots_for(max(SAMPLE_BYTES * runner.local, inputs.caching_memory(runner)), "fit")
-        if running.dry_run:
-            print("Scratch ", jobs.scratch_text(inputs.scratch_bytes(runner), folder))
-            return
-        recipe = Segmentation(inputs, fitting, slices=modelling.slices)
-        recipe = recipe.prepared(inputs.cached(runner, scratch), runner)
-        model = recipe.model
-        assert model is not None
-        saved = local_path(output)
-        if not (saved.exists() and saved.read_bytes() == model.to_json().encode()):
-            jobs.check_text_path(output, "model", inputs.paths, running.overwrite)
-            write_text(output, model.to_json())
+    def fit_one(images: list[str], output: str) -> list[dict[str, object]]:
+        """Returns the model's verdict, if it has one."""
+        case, saved = jobs.Case.of(images, output, shared, runner), local_path(output)
+        recipe, scratch = open_recipe(case), case.selection.scratch
+        read = recipe.inputs.paths
+        # A stopped cohort or report has left its models, which the fit must then give again.
+        resuming = each or bool(report and not local_path(report).exists())
+        check_text_path(output, "model", read, running.overwrite or resuming)
         if report:
-            write_text(report, reporting.report(recipe, runner))
-    running.say(f"Wrote {' and '.join(filter(None, [output, report]))}")
-    running.say(tables.settings_table(model, inputs.grid) + "\n")
-    running.say(tables.model_table(model))
+            check_text_path(report, "report", read, running.overwrite, [saved])
+        jobs.introduce(recipe.inputs, running)
+        if running.dry_run:
+            run.check_memory(recipe, runner)
+            if scribbles is not None:
+                print("Classes ", ", ".join(map(str, recipe.outputs[0].classes)))
+            print("Scratch ", jobs.scratch_text(recipe.inputs.scratch_bytes(runner), scratch))
+            return []
+        with run.fitting(recipe, runner, scratch) as fitted:
+            model = fitted.model if isinstance(fitted.model, Model) else fitted.model.model
+            if not (saved.exists() and saved.read_bytes() == model.to_json().encode()):
+                check_text_path(output, "model", read, running.overwrite)
+                write_text(output, model.to_json())
+            if report:
+                write_report(report, fitted, runner, None)
+        running.say(f"Wrote {' and '.join(filter(None, [output, report]))}")
+        running.say(tables.model_table(model, recipe.inputs.grid))
+        if not isinstance(model, Model):
+            return []
+        running.say("\n" + tables.aligned(class_rows(model)))
+        return [{"verdict": model.verdict, "doubts": " ".join(model.doubts or ())}]
+
+    with running.runner() as runner:
+        if each:
+            return cohort.run_each(
+                images, output, cohort.model_names, fit_one, running, cohort.JOBS
+            )
+        fit_one(images, output)
+    return 0

@@ -6,26 +6,47 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from volseg.cli import options
-from volseg.cli.messages import with_options
-from volseg.errors import Note
+from volseg.cli.messages import complain, with_options
+from volseg.errors import InputError, Note
 
 
 def info(
-    path: str,
+    paths: Annotated[list[str], Parameter(name="PATH")],
     /,
     *,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
-    reading: options.Reading = options.READING,
-) -> None:
+    each: bool = False,
+    reading: options.Reading = options.READS.reading,
+) -> int:
     """Describe an image, or a result and whether it is finished.
 
     Parameters
     ----------
-    path
-        An image or a result.
+    paths
+        An image or a result. With --each, several.
     as_json
-        Print one JSON object.
+        Print one JSON object a line.
+    each
+        Describe the paths one by one, and go on past any that cannot be read.
     """
+    if not each:
+        if len(paths) > 1:
+            raise InputError("Give one path, or add --each to describe several.")
+        _describe(paths[0], reading, as_json, named=False)
+        return 0
+    from volseg.cli.cohort import expanded
+
+    status = 0
+    for path in expanded(paths):
+        try:
+            _describe(path, reading, as_json, named=True)
+        except InputError as error:
+            complain(f"Error: {error}")
+            status = 2
+    return status
+
+
+def _describe(path: str, reading: options.Reading, as_json: bool, named: bool) -> None:
     from volseg.apps.segment.summary import describe_spacing
     from volseg.cli import tables
     from volseg.core.grid import Grid
@@ -68,7 +89,7 @@ def info(
             key: record[key] for key in ("complete", "classes", "counts", "model") if key in record
         }
     if as_json:
-        print(json.dumps(facts, default=str))
+        print(json.dumps({"path": path, **facts} if named else facts, default=str))
         return
     rows = [
         ("Format", kind),
@@ -85,6 +106,8 @@ def info(
                 "yes" if record["complete"] else "no: run the same command again to resume",
             )
         )
+    if named:
+        print(f"\n{path}")
     print(tables.aligned(rows, left=2), *map(with_options, notes), sep="\n")
     if record and record.get("classes") and "counts" in record:
         whole = Grid.from_dict(record["grid"])

@@ -1,34 +1,120 @@
-"""What every job does around its own work: describe the input, show the plan, and save."""
+"""What every command does around its recipe: open, describe, plan and save, once or for each."""
 
+import functools
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from volseg.apps.segment.model import Model
+from volseg.apps.masking import open_inputs
 from volseg.apps.segment.summary import describe_spacing
-from volseg.apps.stored_model import FORMAT
-from volseg.cli.options import Running, Storing
+from volseg.apps.segment.volumes import class_volumes
+from volseg.cli import cohort
+from volseg.cli.options import Reads, Running, Writes
 from volseg.cli.tables import aligned
 from volseg.core import regions
 from volseg.core.grid import pick
 from volseg.core.units import format_bytes, format_shape
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
-from volseg.io.formats.reader import reading
 from volseg.io.inputs import Inputs
-from volseg.io.output.destination import existing_folder, record_at, refuse_inputs
+from volseg.io.output.destination import differences, existing_folder, record_at
 from volseg.io.output.folder import FolderWriter
-from volseg.io.paths import local_path
-from volseg.report.page import GENERATOR
-from volseg.run import Recipe, Saving
+from volseg.io.output.workspace import Record
+from volseg.io.paths import Location, local_path
+from volseg.io.selection import Selection
+from volseg.run import FOLDER_SUFFIX, Recipe, Saving
 
-MAX_MODEL_BYTES = 2**30
+
+@dataclass(frozen=True)
+class Case:
+    """The images of one job, and what opening them takes."""
+
+    images: list[str]
+    selection: Selection
+    runner: Runner
+
+    @classmethod
+    def of(cls, images: list[str], output: str, shared: Reads, runner: Runner) -> Case:
+        scratch = shared.running.scratch or existing_folder(local_path(output).parent)
+        return cls(images, shared.reading.selection(local_path(scratch)), runner)
+
+    def path(self, pattern: str | None) -> str | None:
+        """Of a companion, with {folder} and {stem} filled in."""
+        return pattern and cohort.companion(self.images[0], pattern)
+
+    def paths(self, patterns: list[str] | None) -> list[str] | None:
+        return patterns and [cohort.companion(self.images[0], each) for each in patterns]
+
+    def inputs(self, mask: str | None = None) -> Inputs:
+        return open_inputs(self.images, self.path(mask), self.selection)
+
+
+def save[R: Recipe[Any]](
+    open_recipe: Callable[[Case], R],
+    images: list[str],
+    output: str,
+    shared: Writes,
+    *,
+    summary: Callable[[R, Record], str] | None = None,
+    table: str = cohort.JOBS,
+    folders: bool = False,
+    documents: Callable[[Saving[Any]], Callable[..., None]] | None = None,
+) -> int:
+    """Save the recipe of the images, or with --each of every one. Returns the exit status.
+
+    Parameters
+    ----------
+    summary
+        What to print of a single result.
+    table
+        Which table --each writes.
+    folders
+        Whether a result is a folder of images.
+    documents
+        Claims further files for a single result, and gives the `then` of `Saving.run`.
+    """
+    running, suffix = shared.running, shared.suffix
+    if suffix and not (folders or shared.cohort.each):
+        raise InputError("--suffix goes with --each. Otherwise the output's name picks the format.")
+
+    def start(images: list[str], output: str) -> tuple[R, Saving[Any]]:
+        recipe = open_recipe(Case.of(images, output, shared, runner))
+        task = Saving.to(
+            output,
+            recipe,
+            runner,
+            shared.storing.storage(),
+            overwrite=running.overwrite,
+            block=running.block,
+            scratch=running.scratch,
+            suffix=(suffix or FOLDER_SUFFIX) if folders else None,
+        )
+        introduce(recipe.inputs, running)
+        return recipe, task
+
+    def run_one(images: list[str], output: str) -> list[dict[str, object]]:
+        recipe, task = start(images, output)
+        if record := None if running.overwrite else _finished(task):
+            running.say(f"{output} is already finished.")
+        record = record or carry_out(task, running)
+        return [*class_volumes(record, recipe.grid)] if record and table == cohort.VOLUMES else []
+
+    with running.runner() as runner:
+        if shared.cohort.each:
+            files = functools.partial(cohort.output_names, suffix=suffix)
+            names = cohort.folder_names if folders else files
+            return cohort.run_each(images, output, names, run_one, running, table)
+        recipe, task = start(images, output)
+        record = carry_out(task, running, documents(task) if documents else None)
+    if record and summary:
+        running.say(summary(recipe, record))
+    return 0
 
 
 def introduce(inputs: Inputs, running: Running) -> None:
-    for volume in inputs.images:
+    for volume in (v for part in (inputs, *inputs.extras.values()) for v in part.images):
         grid, source = volume.grid, volume.source
         shape = format_shape(grid.lengths(grid.dims, source.channels))
         spacing = describe_spacing(grid)
@@ -37,31 +123,24 @@ def introduce(inputs: Inputs, running: Running) -> None:
             running.say(note)
 
 
-def saving(
-    recipe: Recipe,
-    output: str,
-    runner: Runner,
-    storing: Storing,
-    running: Running,
-    also_read: Sequence[Path] = (),
-    suffix: str | None = None,
-) -> Saving:
-    return Saving.to(
-        output,
-        recipe,
-        runner,
-        storing.storage(),
-        overwrite=running.overwrite,
-        block=running.block,
-        scratch=running.scratch and local_path(running.scratch),
-        also_read=also_read,
-        suffix=suffix,
-    )
+def _finished(task: Saving[Any]) -> Record | None:
+    destination = task.writer.destination
+    if destination.unfinished() or not all(
+        map(Path.exists, [destination.path, *task.writer.paths])
+    ):
+        return None
+    record = record_at(destination.path)
+    if record and (changed := differences(record["request"], task.request())):
+        raise InputError(
+            f"{destination.name} is from a run whose {' and '.join(changed)} differed. "
+            "Add --overwrite to replace it."
+        )
+    return record
 
 
 def carry_out(
-    task: Saving, running: Running, then: Callable[..., None] | None = None
-) -> dict[str, Any] | None:
+    task: Saving[Any], running: Running, then: Callable[..., None] | None = None
+) -> Record | None:
     """The finished output's record, or None after a dry run."""
     writer = task.writer
     if running.dry_run:
@@ -79,8 +158,8 @@ def carry_out(
     return record
 
 
-def _plan(task: Saving) -> str:
-    writer, job = task.writer, task.preview()
+def _plan(task: Saving[Any]) -> str:
+    writer, job = task.writer, task.outline()
     plan, runner, dims = writer.plan(job), writer.runner, writer.grid.spatial_dims
 
     def pieces(cell: regions.Shape, count: int | None = None) -> str:
@@ -95,7 +174,6 @@ def _plan(task: Saving) -> str:
     levels = len(writer.factors)
     memory = runner.peak_memory(plan.task_bytes)
     scratch = task.recipe.inputs.scratch_bytes(runner)
-    folder = task.scratch or existing_folder(writer.destination.home)
     rows = [
         ("Blocks", pieces(plan.block, blocks)),
         ("Halo", format_shape(pick(dims, job.halo, 0))),
@@ -106,7 +184,7 @@ def _plan(task: Saving) -> str:
             f"at most {format_bytes(memory)} of {format_bytes(runner.memory)}"
             + " a worker" * (not runner.local),
         ),
-        ("Scratch", scratch_text(scratch, folder)),
+        ("Scratch", scratch_text(scratch, task.scratch_folder)),
         (
             "Output",
             f"{format_bytes(size)} before compression"
@@ -116,65 +194,5 @@ def _plan(task: Saving) -> str:
     return aligned(rows, left=2)
 
 
-def scratch_text(size: int, folder: Path) -> str:
+def scratch_text(size: int, folder: Location | None) -> str:
     return f"up to {format_bytes(size)} in {folder}" if size else "none"
-
-
-def read_model(name: str) -> Model:
-    path = local_path(name)
-    if not path.exists():
-        raise InputError(f"The model {name} does not exist. Check the path.")
-    if path.suffix.lower() != ".json" and (record := record_at(path)) and "model" in record:
-        return Model.from_dict(record["model"], name)
-    return Model.from_json(model_text(path, name), name)
-
-
-def model_text(path: Path, name: str) -> bytes:
-    if not path.is_file() or path.stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{name} is not a volseg model. Make one with --save-model.")
-    with reading(name):
-        return path.read_bytes()
-
-
-def claim_documents(task: Saving, names: Mapping[str, str | None]) -> None:
-    """Check the paths of the model and the report that a job is to write beside its output."""
-    destination = task.writer.destination
-    written = [destination.path, *task.writer.paths]
-    for kind, name in names.items():
-        if name:
-            path = local_path(name)
-            replaceable = destination.overwrite or destination.wrote_document(path)
-            check_text_path(name, kind, destination.inputs, replaceable, written)
-            written.append(path)
-            destination.documents.append(path)
-
-
-def check_text_path(
-    name: str, kind: str, read: Sequence[Path], overwrite: bool, written: Sequence[Path] = ()
-) -> None:
-    """For a model or a report, which may replace only another of its kind."""
-    path = local_path(name)
-    refuse_inputs(path, name, read)
-    if any(path.is_relative_to(other) for other in written):
-        raise InputError(f"The {kind} {name} is, or lies in, another output. Choose another name.")
-    if (
-        not os.access(existing_folder(path.parent), os.W_OK)
-        or not existing_folder(path.parent).is_dir()
-    ):
-        raise InputError(
-            f"Cannot write {name}: {existing_folder(path.parent)} is not a writable folder."
-        )
-    if not path.exists():
-        return
-    mark = GENERATOR.html if kind == "report" else f'"{FORMAT}'
-    if not path.is_file() or mark.encode() not in beginning(path):
-        raise InputError(f"{name} already exists and is no volseg {kind}. Choose another name.")
-    if not overwrite:
-        raise InputError(
-            f"{name} already exists. Add --overwrite to replace it, or choose another name."
-        )
-
-
-def beginning(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(1000)

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from cyclopts import Group, Parameter
 
+from volseg.apps.segment.choices import Bias, Covariance, Family, MethodName, Preset
 from volseg.cli.messages import with_options
 from volseg.errors import InputError
 
 if TYPE_CHECKING:
-    from volseg.apps.segment.fit.settings import Fitting
-    from volseg.apps.segment.model import Model
     from volseg.engine.runner import Runner
     from volseg.io.output.destination import Storage
     from volseg.io.selection import Selection
 
+_MANY = Group("Many images", sort_key=5)
+Images = Annotated[list[str], Parameter(name="IMAGE")]
 OutputPath = Annotated[str, Parameter(name=["--output", "-o"])]
 
 
@@ -30,7 +31,7 @@ def numbers(text: str | None, option: str) -> tuple[float, ...] | None:
 
 def with_bias_kind(arguments: Sequence[str]) -> list[str]:
     """--bias may stand alone, and the word after it may then be an image."""
-    words, kinds = list(arguments), ("auto", "multiplicative", "radial", "edges", "none")
+    words, kinds = list(arguments), get_args(Bias)
     if words[:1] in (["segment"], ["fit"]) and "--bias" in words:
         at = words.index("--bias") + 1
         after = "".join(words[at : at + 1])
@@ -80,15 +81,15 @@ class Modelling:
     "An image that is above 0 where to segment, one outline for every slice, or the word cylinder."
     slices: bool = False
     "Treat the slices as independent 2-D images that share one model."
-    bias: Literal["auto", "multiplicative", "radial", "edges", "none"] | None = None
+    bias: Bias | None = None
     "The kind of shading to undo. By default, any that the image shows; none turns that off."
     label_padding: bool = False
     "Give flat padding and an information bar a class, and not the label 0."
-    preset: Literal["photograph", "none"] | None = None
+    preset: Preset | None = None
     "Fixed settings that favour whole regions. By default a textured colour picture gets them."
     priors: Annotated[list[str] | None, Parameter(consume_multiple=1)] = None
     "One probability map a class, on the image's grid. The labels follow their order."
-    method: Literal["auto", "msl", "bf-gmm", "gmm", "gmmf"] | None = None
+    method: MethodName | None = None
     "auto, the default, tunes itself. The others are the papers'."
     filter: str | None = None
     "For msl, bf-gmm or gmmf: such as gaussian:1.5, gaussian:2mm or membrane:20."
@@ -96,16 +97,16 @@ class Modelling:
     "Of bf-gmm. The paper's is 1, and the default 0.05."
     steps: int | None = None
     "How often bf-gmm filters."
-    family: Literal["gaussian", "student", "histogram"] | None = None
+    family: Family | None = None
     "The classes' distribution. The last two go with the papers' methods."
-    covariance: Literal["auto", "tied", "free"] | None = None
+    covariance: Covariance | None = None
     "Whether the classes share one noise covariance."
     noise: str | None = None
-    "A standard deviation in the image's units, or one for each channel."
+    "The noise's standard deviation in the image's units, or one for each channel."
     blur: str | None = None
-    "The instrument's, as a standard deviation in voxels, such as 0.6 or 1.5,0.6,0.6."
+    "Width of the instrument's blur: a standard deviation in voxels, such as 0.6 or 1.5,0.6,0.6."
     correlation: str | None = None
-    "Of the noise between neighbours, from 0 to 0.95."
+    "Correlation of the noise between neighbours, from 0 to 0.95."
     coupling: float | None = None
     "The weight of a voxel's neighbours."
     sweeps: int | None = None
@@ -113,22 +114,17 @@ class Modelling:
     every_voxel: bool = False
     "Go on from the sample's fit with statistics of every voxel."
 
-    @property
-    def fixes_classes(self) -> bool:
-        return self.means is not None or self.thresholds is not None
-
-    def fitting(self, classes: str | int | Model | None, seed: int) -> Fitting:
-        from volseg.apps.segment.fit.settings import Fitting
-
-        settings = {k: v for k, v in vars(self).items() if k not in ("mask", "slices", "priors")}
+    def keywords(self, classes: str | None) -> dict[str, Any]:
+        """These options and --classes, as the keywords of `volseg.fit`."""
+        keywords = vars(self) | {"classes": classes and classes.strip().lower()}
+        if classes and classes.strip().isdecimal():
+            keywords["classes"] = int(classes)
         for name in ("noise", "blur", "correlation", "thresholds"):
-            settings[name] = numbers(settings[name], f"--{name}")
+            keywords[name] = numbers(keywords[name], f"--{name}")
         if self.means is not None:
             rows = [numbers(row, "--means") for row in self.means.strip(" ;").split(";")]
-            settings["means"] = rows if len(rows) > 1 else rows[0]
-        if isinstance(classes, str):
-            classes = int(classes) if classes.strip().isdecimal() else classes.strip().lower()
-        return Fitting(classes, **settings, seed=seed)  # type: ignore[arg-type]
+            keywords["means"] = rows if len(rows) > 1 else rows[0]
+        return keywords
 
 
 @Parameter(name="*", group=Group("Zarr output", sort_key=3))
@@ -174,15 +170,38 @@ class Running:
 
         return open_runner(self.workers, self.memory, not self.quiet, self.scheduler)
 
-    def scratch_for(self, output: str) -> Path:
-        from volseg.io.output.destination import existing_folder
-        from volseg.io.paths import local_path
-
-        return local_path(self.scratch or existing_folder(local_path(output).parent))
-
     def say(self, text: object) -> None:
         if not self.quiet:
             print(with_options(text), flush=True)
 
 
-READING, MODELLING, STORING, RUNNING = Reading(), Modelling(), Storing(), Running()
+@Parameter(name="*", group=_MANY)
+@dataclass(frozen=True, kw_only=True)
+class Cohort:
+    each: bool = False
+    """Run the images as separate jobs, into one folder. In the paths of masks and the like,
+    {folder} and {stem} stand for each image's."""
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Reads:
+    """The options of every command that works on images."""
+
+    reading: Reading = Reading()
+    running: Running = Running()
+    cohort: Cohort = Cohort()
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Writes(Reads):
+    """The options of every command that also writes images."""
+
+    storing: Storing = Storing()
+    suffix: Annotated[str | None, Parameter(group=_MANY)] = None
+    """The format of the images in an output that is a folder, such as .zarr. By default .nii.gz
+    for brain and fibres, .tif for stereo, and otherwise each input's own."""
+
+
+MODELLING, READS, WRITES = Modelling(), Reads(), Writes()

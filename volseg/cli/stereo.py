@@ -1,36 +1,36 @@
 """volseg stereo"""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
+from volseg.apps.stereo.settings import Method, Settings
 from volseg.cli import options
+from volseg.errors import InputError
 
 
 def stereo(
-    left: str,
+    left: list[str],
     right: str,
     /,
     *,
     output: options.OutputPath,
     max_disparity: int,
-    min_disparity: int = 0,
-    method: Literal["auto", "paper"] = "auto",
-    refine: Annotated[bool, Parameter(negative="--no-refine")] = True,
+    min_disparity: int = Settings.min_disparity,
+    method: Method = Settings.method,
+    refine: Annotated[bool, Parameter(negative="--no-refine")] = Settings.refine,
     outputs: str | None = None,
-    reading: options.Reading = options.READING,
-    storing: options.Storing = options.STORING,
-    running: options.Running = options.RUNNING,
-) -> None:
+    shared: options.Writes = options.WRITES,
+) -> int:
     """Find the disparity of a rectified pair of views.
 
     Parameters
     ----------
     left
-        The view that the maps belong to.
+        The view that the maps belong to. With --each, several.
     right
-        Shows at x - d what the left one shows at x.
+        Shows at x - d what the left one shows at x. With --each, such as right/{stem}.png.
     output
         Ends in .tif, .zarr, .nii or .nii.gz. It holds d in pixels, and other maps go beside it.
     max_disparity
@@ -44,15 +44,21 @@ def stereo(
     outputs
         Some of disparity,confidence,occlusion,preview. By default, all.
     """
+    if len(left) > 1 and not shared.cohort.each:
+        raise InputError("Give two views, or add --each to match several pairs.")
+    if shared.cohort.each:
+        if "{" not in right:
+            raise InputError("With --each, name every right view, as in right/{stem}.png.")
+        shared = dataclasses.replace(shared, suffix=shared.suffix or ".tif")  # PNG has no floats.
     from volseg.apps.stereo.recipe import Stereo
     from volseg.apps.stereo.views import open_pair
     from volseg.cli import jobs
 
-    inputs = open_pair(left, right, reading.selection(running.scratch_for(output)))
+    settings = Settings(max_disparity, min_disparity, method, refine, shared.running.seed)
     names = None if outputs is None else tuple(outputs.split(","))
-    recipe = Stereo(inputs, min_disparity, max_disparity, method, refine, names, running.seed)
-    running = dataclasses.replace(running, block=running.block or recipe.block)
-    with running.runner() as runner:
-        task = jobs.saving(recipe, output, runner, storing, running)
-        jobs.introduce(inputs, running)
-        jobs.carry_out(task, running)
+
+    def recipe(case: jobs.Case) -> Stereo:
+        inputs = open_pair(case.images[0], case.path(right), case.selection)
+        return Stereo(inputs, settings, names=names)
+
+    return jobs.save(recipe, left, output, shared)

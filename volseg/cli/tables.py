@@ -7,6 +7,7 @@ import numpy as np
 
 from volseg.apps.segment import summary
 from volseg.apps.segment.model import Model
+from volseg.apps.stored_model import StoredModel
 from volseg.core.grid import Grid
 
 
@@ -22,12 +23,21 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:
     )
 
 
-def settings_table(model: Model, grid: Grid) -> str:
-    return f"{aligned(summary.setting_rows(model, grid), left=2)}\n\n{summary.verdict_text(model)}"
+def model_table(model: StoredModel, grid: Grid) -> str:
+    """A model's settings and verdict, or for scribbles, how much each source counts."""
+    if isinstance(model, Model):
+        settings = aligned(summary.setting_rows(model, grid), left=2)
+        return f"{settings}\n\n{summary.verdict_text(model)}"
+    from volseg.apps.scribbles.model import ScribbleModel  # slow to import
+    from volseg.apps.scribbles.paper import Paper
 
-
-def model_table(model: Model) -> str:
-    return aligned(summary.class_rows(model))
+    assert isinstance(model, ScribbleModel)
+    if isinstance(model.learnt, Paper):
+        rows = [[name, f"{share:.4f}"] for name, share in model.weights.items()]
+        return aligned([["Source", "Confidence"], *rows], left=1)
+    skills = model.learnt.skills.measured
+    rows = [[name, f"{skills[name]:.0%}", f"{share:.0%}"] for name, share in model.weights.items()]
+    return aligned([["Source", "Skill on held-out strokes", "Weight"], *rows], left=1)
 
 
 def volume_table(record: dict[str, Any], grid: Grid) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from volseg.core import regions
 from volseg.engine.block import Block
-from volseg.engine.passes import Pass
+from volseg.engine.passes import Footprint, Pass
 from volseg.engine.source import Source
 from volseg.errors import InputError
 
@@ -32,12 +32,21 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Job(Pass[Mapping[str, np.ndarray]]):
-    """A pass whose block function gives images. The engine chooses its cells."""
+class JobOutline(Footprint):
+    """All of a job but its block function. It is known before a fit, and is enough to plan with."""
 
     outputs: tuple[Output, ...]
     masked: bool = False  # every output is 0 outside any mask, so blocks there are skipped
-    preparing: int = 0  # bytes that the steps before the first block need, such as a fit
+    preparing: int = 0  # bytes that the fit needs
+
+    def job(self, function: BlockFunction) -> Job:
+        fields: dict[str, Any] = {**vars(self), "function": function, "preparing": 0}
+        return Job(**fields)
+
+
+@dataclass(frozen=True)
+class Job(JobOutline, Pass[Mapping[str, np.ndarray]]):
+    """A pass whose block function gives images. The engine chooses its cells."""
 
     @property
     def compute(self) -> BlockFunction:

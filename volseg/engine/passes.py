@@ -44,15 +44,11 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Pass[Result]:
-    """A block function, with what it reads and the memory that it needs.
-
-    The function travels to the workers, so it must pickle, and should not hold the sources.
-    """
+class Footprint:
+    """What a block function reads, and the memory that it needs."""
 
     name: str  # a verb, which names the progress bar and the tasks in Dask's dashboard
     sources: Sources
-    function: Callable[..., Result]
     _: KW_ONLY
     halo: Shape = (0, 0, 0, 0)
     workspace: int = 0  # bytes that the function needs whatever the block's size
@@ -88,6 +84,16 @@ class Pass[Result]:
         each = self.workspace_per_voxel + sum(source.voxel_bytes for source in sources)
         fixed = self.workspace + max(source.overhead for source in sources)
         return fixed + math.prod(self.block_extent(cell)) * each
+
+
+@dataclass(frozen=True)
+class Pass[Result](Footprint):
+    """A block function with its footprint.
+
+    The function travels to the workers, so it must pickle, and should not hold the sources.
+    """
+
+    function: Callable[..., Result]
 
     def map(
         self, runner: Runner, cells: Cells | Sequence[Region], *arguments: Iterable[Any]

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from volseg.core import regions
 from volseg.core.regions import Shape
-from volseg.engine.job import Job
+from volseg.engine.job import JobOutline
 from volseg.engine.passes import MAX_TASK_VOXELS
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source
@@ -80,7 +80,7 @@ def past_halo(block: Shape, halo: Shape) -> Shape:
 
 
 def make_plan(
-    job: Job,
+    job: JobOutline,
     shard: Shape,
     shard_bytes: int,
     runner: Runner,
@@ -109,7 +109,7 @@ def make_plan(
 
 
 def _streaming_plans(
-    job: Job, shard: Shape, shard_bytes: int, runner: Runner, blocks: list[Shape]
+    job: JobOutline, shard: Shape, shard_bytes: int, runner: Runner, blocks: list[Shape]
 ) -> Iterator[Plan]:
     """Each with the fewest slots that it can run on."""
     shapes = [(shard, False)]
@@ -125,7 +125,7 @@ def _streaming_plans(
 
 
 def _graph_plans(
-    job: Job, shard: Shape, shard_bytes: int, runner: Runner, blocks: list[Shape]
+    job: JobOutline, shard: Shape, shard_bytes: int, runner: Runner, blocks: list[Shape]
 ) -> Iterator[Plan]:
     """Dask may hold a whole tile as read and again with its halos. The slots share that memory."""
     read = sum(source.voxel_bytes for source in job.sources.values())
@@ -145,7 +145,7 @@ def _graph_plans(
             yield Plan(shard, tile, block, False, held // slots + working, slots)
 
 
-def _tiles(job: Job, shard: Shape, most_voxels: int) -> list[Shape]:
+def _tiles(job: JobOutline, shard: Shape, most_voxels: int) -> list[Shape]:
     axes = [
         [edge * 2**power for power in range((count - 1).bit_length() + 1)]
         for edge, count in zip(shard[1:], regions.counts(job.shape, shard)[1:], strict=True)
@@ -154,7 +154,7 @@ def _tiles(job: Job, shard: Shape, most_voxels: int) -> list[Shape]:
     return [t for t in tiles if t == shard or math.prod(regions.clip(t, job.shape)) <= most_voxels]
 
 
-def _slab_bytes(job: Job, shard: Shape, tile: Shape) -> int:
+def _slab_bytes(job: JobOutline, shard: Shape, tile: Shape) -> int:
     _, depth, rows, columns = job.block_extent(tile)
     total = 0
     for source in job.sources.values():
@@ -167,7 +167,7 @@ def _slab_bytes(job: Job, shard: Shape, tile: Shape) -> int:
     return total
 
 
-def _block_bytes(job: Job, block: Shape) -> int:
+def _block_bytes(job: JobOutline, block: Shape) -> int:
     written = sum(output.layers * output.dtype.itemsize for output in job.outputs)
     return job.block_bytes(block) + math.prod(block) * written
 
@@ -185,7 +185,7 @@ def rereads(shape: Shape, cell: Shape, halo: Shape, chunks: Shape, anchor: Shape
     return ratio
 
 
-def _duration(job: Job, plan: Plan) -> float:
+def _duration(job: JobOutline, plan: Plan) -> float:
     cell = plan.tile if plan.slabs else plan.block
     cost = COMPUTE_COST * rereads(job.shape, plan.block, job.halo, (1,) * 4, (0,) * 4)
     for source in job.sources.values():
@@ -197,7 +197,7 @@ def _duration(job: Job, plan: Plan) -> float:
     return cost * _memory_penalty(plan) * rounds / tasks * (CACHED_SLAB_SHARE if plan.slabs else 1)
 
 
-def _graph_duration(job: Job, plan: Plan) -> float:
+def _graph_duration(job: JobOutline, plan: Plan) -> float:
     cost = COMPUTE_COST * rereads(job.shape, plan.block, job.halo, (1,) * 4, (0,) * 4)
     cost += GRAPH_COST / math.prod(plan.block)
     for source in job.sources.values():

@@ -130,8 +130,10 @@ class _TileWriter:
         for cell in regions.cells(shard, self.plan.block, regions.corner(shard)):
             self.ledger.check_alive()
             wide, place = regions.widen(cell, self.halo, self.shape), regions.within(cell, shard)
-            for name, values in self.function(Block(sources, wide, cell)).items():
-                self.sink.fill(name, arrays[name][:, *place[1:]], values)
+            results = self.function(Block(sources, wide, cell))
+            for name, array in arrays.items():
+                self.sink.fill(name, array[:, *place[1:]], results[name])
+            del results  # before the next block's are made
             tick(regions.size(cell))
         self.ledger.check_alive()
         entry = self.sink.write(shard, arrays, self.ledger)

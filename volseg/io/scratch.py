@@ -30,6 +30,7 @@ from volseg.engine.runner import Runner, tick
 from volseg.errors import InputError
 from volseg.io.formats.reader import RAW_COST, Loaded, Raw, Reader, native, reading
 from volseg.io.locks import try_lock
+from volseg.io.paths import Location, local_path
 from volseg.io.volume import InFile, Volume
 
 PREFIX = "volseg-scratch-"
@@ -47,8 +48,8 @@ class Scratch:
     folder is abandoned. Its name tells the host and the process, and its time is a heartbeat.
     """
 
-    def __init__(self, parent: Path | None) -> None:
-        self.parent = parent or Path(tempfile.gettempdir())
+    def __init__(self, parent: Location | None) -> None:
+        self.parent = local_path(parent or tempfile.gettempdir())
         self.root: Path | None = None
 
     def __enter__(self) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 
 from volseg.apps.scribbles import fused
 from volseg.apps.scribbles.files import Scribbles
-from volseg.apps.scribbles.recipe import Labelling, Scribbling, Settings
+from volseg.apps.scribbles.recipe import AppliedModel, Labelling, Lesson, Scribbling, Settings
 from volseg.apps.scribbles.strokes import Strokes
 from volseg.apps.scribbles.study import Study
 from volseg.apps.scribbles.texture import ScaleSpace
@@ -20,6 +20,7 @@ from volseg.engine.block import Block
 from volseg.engine.runner import Runner, Threads
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
+from volseg.run import Fitted
 
 UNDO_STEPS = 200
 THINNEST = 0.71  # the radius that covers a voxel wherever the brush is
@@ -50,7 +51,7 @@ class Easel:
         self._features = study.texture_at(inputs, self._places, runner)
         self._history: list[Strokes] = []
         self._window: _Window | None = None
-        self._taught: tuple[Strokes, Scribbling] | None = None
+        self._taught: tuple[Strokes, AppliedModel] | None = None
         self._rehearse()
 
     def _rehearse(self) -> None:
@@ -90,14 +91,14 @@ class Easel:
         if self._history:
             self.strokes = self._history.pop()
 
-    def taught(self) -> Scribbling:
-        """The prepared recipe of the strokes so far, which is what a fit of them would give."""
+    def taught(self) -> AppliedModel:
+        """The model of the strokes so far, which is what a fit of them would give."""
         if self._taught is None or self._taught[0] is not self.strokes:
             scribbles = Scribbles(self.strokes, "the painting")
-            recipe = Scribbling(self.inputs, scribbles, None, self.settings, slices=self.slices)
-            places, classes = recipe.places()
-            features = self._features_at(np.append(self.study.places, places))
-            self._taught = self.strokes, recipe.taught(self.study, places, classes, features)
+            scribbles.check()
+            lesson = Lesson(self.inputs, scribbles, self.settings.seed)
+            features = self._features_at(np.append(self.study.places, lesson.places))
+            self._taught = self.strokes, lesson.by_default(self.study, features)
         return self._taught[1]
 
     def _features_at(self, places: np.ndarray) -> np.ndarray:
@@ -146,30 +147,30 @@ class Easel:
 
     def preview(self) -> tuple[np.ndarray, np.ndarray]:
         """The labels and confidence (y, x) of what was last looked at, as a full run gives them."""
-        recipe, window = self.taught(), self._window
-        assert window is not None and isinstance(recipe.scorer, fused.Scorer)
-        wide = regions.widen(window.region, (0, *recipe.scorer.filter.halo(self.voxel)), self.shape)
-        near = recipe.near.read(wide)[:, 0] if recipe.near else None
+        taught, window = self.taught(), self._window
+        assert window is not None and isinstance(taught.scorer, fused.Scorer)
+        wide = regions.widen(window.region, (0, *taught.scorer.filter.halo(self.voxel)), self.shape)
+        near = taught.near.read(wide)[:, 0] if taught.near else None
         inner = regions.within(wide, window.read)[1:]
-        layers = recipe.scorer.smoothed(*recipe.scorer.fused(window.space, inner, near), self.voxel)
+        layers = taught.scorer.smoothed(*taught.scorer.fused(window.space, inner, near), self.voxel)
         inside = ~np.isnan(window.space.colours[0][regions.within(window.region, window.read)[1:]])
-        labelling = Labelling(recipe.scorer, self.voxel, recipe.labels, ("label", "confidence"))
+        labelling = Labelling(
+            taught.scorer, self.voxel, taught.model.labels, ("label", "confidence")
+        )
         kept = layers[:, *regions.within(window.region, wide)[1:]]
         results = labelling.decided(kept, inside, self.strokes.read(window.region)[0, 0])
         return results["label"][0, 0], results["confidence"][0, 0]
 
-    def recipe(self, inputs: Inputs, names: dict[int, str], outputs: Sequence[str]) -> Scribbling:
+    def fitted(
+        self, inputs: Inputs, names: dict[int, str], outputs: tuple[str, ...]
+    ) -> Fitted[AppliedModel]:
         """For a full run on the user's own files, with the classes' names as they are now."""
-        recipe = self.taught()
-        assert recipe.model is not None
-        named = tuple(names.get(label, "") for label in recipe.labels)
-        return dataclasses.replace(
-            recipe,
-            inputs=inputs,
-            scribbles=Scribbles(Strokes(self.shape, self.strokes.boxes, names)),
-            model=dataclasses.replace(recipe.model, names=named),
-            names=tuple(outputs),
-        )
+        taught = self.taught()
+        named = tuple(names.get(label, "") for label in taught.model.labels)
+        model = dataclasses.replace(taught.model, names=named)
+        scribbles = Scribbles(Strokes(self.shape, self.strokes.boxes, names))
+        recipe = Scribbling(inputs, scribbles, self.settings, self.slices, names=outputs)
+        return Fitted(recipe, dataclasses.replace(taught, model=model))
 
 
 def _cover(brush: np.ndarray, start: np.ndarray, end: np.ndarray, radius: float) -> None:

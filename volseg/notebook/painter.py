@@ -14,19 +14,20 @@ import xarray as xr
 
 from volseg.apps.convert.api import save
 from volseg.apps.masking import open_inputs
-from volseg.apps.scribbles.api import dataset_of
 from volseg.apps.scribbles.files import MAX_CLASSES, read_scribbles, write_strokes
 from volseg.apps.scribbles.model import ScribbleModel
 from volseg.apps.scribbles.recipe import Settings
 from volseg.apps.scribbles.strokes import MAX_LABEL, Strokes
+from volseg.apps.segment.api import labelled_dataset
 from volseg.core.colours import class_colour
 from volseg.core.regions import Region
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
+from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.scratch import Scratch
 from volseg.io.selection import Selection, Spacing
-from volseg.lazy_results import folder_or_none
+from volseg.lazy_results import as_names
 from volseg.notebook import views
 from volseg.notebook.easel import Easel
 
@@ -44,19 +45,19 @@ class Painter(anywidget.AnyWidget):
 
     def __init__(
         self,
-        image: Any,
-        scribbles: Any = None,
+        image: Image,
+        scribbles: Image | None,
         *,
-        classes: Sequence[str] | Mapping[int, str] = (),
-        size: int = 512,
-        mask: Any = None,
-        slices: bool = False,
-        axes: str | None = None,
-        spacing: Spacing | None = None,
-        seed: int = 0,
-        scratch: Location | None = None,
-        memory: int | str | None = None,
-        workers: int | None = None,
+        classes: Sequence[str] | Mapping[int, str],
+        size: int,
+        mask: Image | None,
+        slices: bool,
+        axes: str | None,
+        spacing: Spacing | None,
+        seed: int,
+        scratch: Location | None,
+        memory: int | str | None,
+        workers: int | None,
     ) -> None:
         named = dict(classes if isinstance(classes, Mapping) else enumerate(classes, 1))
         if not all(isinstance(label, int) and 0 < label <= MAX_LABEL for label in named):
@@ -70,7 +71,7 @@ class Painter(anywidget.AnyWidget):
         with open_runner(workers, memory) as runner:
             if scribbles is not None:
                 strokes = read_scribbles(scribbles, image, inputs, selection, runner).strokes
-            cached = inputs.cached(runner, stack.enter_context(Scratch(folder_or_none(scratch))))
+            cached = inputs.cached(runner, stack.enter_context(Scratch(scratch)))
             self._easel = Easel(cached, strokes, slices, Settings.of({"seed": seed}, None), runner)
         self._viewer = views.Viewer(image, cached, selection, self._easel.study.values)
         self._inputs = inputs.with_mask_of(cached)
@@ -102,15 +103,12 @@ class Painter(anywidget.AnyWidget):
     @property
     def model(self) -> ScribbleModel:
         """What the strokes so far teach, to apply to other images."""
-        model = self._easel.recipe(self._inputs, self.names, ["label"]).model
-        assert model is not None
-        return model
+        return self._easel.fitted(self._inputs, self.names, ("label",)).model.model
 
     def result(self, outputs: str | Sequence[str] = "label") -> xr.Dataset:
         """The lazy result on the whole image, as from `volseg.segment`."""
-        names = [outputs] if isinstance(outputs, str) else outputs
-        recipe = self._easel.recipe(self._inputs, self.names, names)
-        return dataset_of(recipe, self._image, None, self._respaced)
+        fitted = self._easel.fitted(self._inputs, self.names, as_names(outputs))
+        return labelled_dataset(fitted, self._image, None, self._respaced)
 
     def save_scribbles(self, path: Location, overwrite: bool = False) -> None:
         """Write the strokes and names: as boxes to a .json file, or else as a label image."""

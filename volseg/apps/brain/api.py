@@ -1,28 +1,30 @@
 """Brain tissue."""
 
-from typing import Any, Literal
-
 import xarray as xr
 
 from volseg.apps.brain.recipe import Brain
+from volseg.apps.brain.settings import Contrast, Settings
 from volseg.apps.masking import open_inputs
 from volseg.apps.segment.recipe import beside_priors
-from volseg.io.output.writer import Block
+from volseg.engine.plan import BlockShape
+from volseg.engine.runner import open_runner
+from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
-from volseg.lazy_results import lazy_dataset, prepared
+from volseg.lazy_results import lazy_dataset
+from volseg.run import fit
 
 
 def brain(
-    image: Any,
+    image: Image,
     *,
-    mask: Any = None,
-    priors: Any = None,
-    contrast: Literal["t1", "t2", "pd", "flair"] | None = None,
-    bias: bool = True,
+    mask: Image | None = None,
+    priors: Image | None = None,
+    contrast: Contrast | None = None,
+    bias: bool = Settings.bias,
     axes: str | None = None,
     spacing: Spacing | None = None,
-    block: Block = None,
+    block: BlockShape = None,
     seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
@@ -55,7 +57,7 @@ def brain(
     inputs = beside_priors(
         open_inputs(image, mask, Selection(axes, spacing, scratch=scratch)), priors
     )
-    recipe = prepared(Brain(inputs, contrast, bias, seed), workers, memory, progress, scratch)
-    assert recipe.model is not None
-    result = lazy_dataset(recipe, image, block, spacing is not None)
-    return result.assign_attrs(model=recipe.model.to_json())
+    with open_runner(workers, memory, progress) as runner:
+        fitted = fit(Brain(inputs, Settings(contrast, bias, seed)), runner, scratch)
+    result = lazy_dataset(fitted, image, block, respaced=spacing is not None)
+    return result.assign_attrs(model=fitted.model.to_json())

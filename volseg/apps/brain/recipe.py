@@ -3,29 +3,31 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from volseg.apps.brain.checks import Outline
 from volseg.apps.brain.maps import TISSUES, Maps
-from volseg.apps.segment import summary
+from volseg.apps.brain.settings import Settings
 from volseg.apps.segment.correction import FieldMap
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.segment.report import report
-from volseg.core.grid import Grid
+from volseg.apps.segment.volumes import class_volumes
 from volseg.core.regions import Region
 from volseg.engine.block import Block
-from volseg.engine.job import Job, Output
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.passes import Cells, Pass
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source, View
 from volseg.errors import InputError
-from volseg.io.inputs import Inputs, Mask
+from volseg.io.inputs import Mask
+from volseg.io.output.workspace import Record
 from volseg.io.volume import Volume
 from volseg.report.table import csv_text
+from volseg.run import Recipe
+from volseg.stats.bias_field import Field
 
 NAMES = "CSF", "grey matter", "white matter"
 # Where CSF, grey and white matter rank in brightness.
@@ -53,18 +55,14 @@ class _NotZero(View):
 
 
 @dataclass(frozen=True)
-class Brain:
-    inputs: Inputs
-    contrast: str | None = None
-    bias: bool = True
-    seed: int = 0
-    model: Model | None = None
-    documents = "volumes.csv", "report.html"
+class Brain(Recipe[Model]):
+    settings: Settings
 
     def __post_init__(self) -> None:
-        if self.contrast not in (None, *CONTRASTS):
+        super().__post_init__()
+        if self.settings.contrast not in (None, *CONTRASTS):
             raise InputError(
-                f"The contrast is one of {', '.join(CONTRASTS)}, not {self.contrast!r}."
+                f"The contrast is one of {', '.join(CONTRASTS)}, not {self.settings.contrast!r}."
             )
         if (frames := self.inputs.grid.shape[0]) > 1:
             raise InputError(
@@ -79,18 +77,18 @@ class Brain:
             inside = Volume(_NotZero(inputs.joined().source), self.grid, "its non-zero voxels")
             inputs = dataclasses.replace(inputs, mask=Mask((inside,)))
         # On T1 the commonest edge is known to be the one between grey and white matter.
-        known = self.contrast in (None, "t1") and not inputs.extras
-        bias = ("edges" if known else "multiplicative") if self.bias else "none"
+        known = self.settings.contrast in (None, "t1") and not inputs.extras
+        bias = ("edges" if known else "multiplicative") if self.settings.bias else "none"
         # Tissues blend, so free covariances would hand the mixed voxels to the widest class.
-        fitting = Fitting(3, covariance="tied", bias=bias, seed=self.seed)
-        return Segmentation(inputs, fitting, ("label", "probability"), fitted=self.model)
+        fitting = Fitting(3, covariance="tied", bias=bias, seed=self.settings.seed)
+        return Segmentation(inputs, fitting, names=("label", "probability"))
 
     @property
-    def grid(self) -> Grid:
-        return self.inputs.grid.without_channels()
+    def documents(self) -> tuple[str, ...]:
+        return ("volumes.csv", "report.html") if self.outputs == self.offered else ()
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
+    def offered(self) -> tuple[Output, ...]:
         count, single = self.inputs.joined().source.channels, np.dtype("float32")
         channels = tuple(range(count)) if count > 1 else None
         return (
@@ -103,68 +101,56 @@ class Brain:
             *(Output(name, single, "image", channels) for name in ("corrected", "bias")),
         )
 
-    def settings(self) -> dict[str, Any]:
-        return {"contrast": self.contrast, "bias": self.bias, "seed": self.seed}
+    def request(self) -> Record:
+        return dataclasses.asdict(self.settings)
 
-    def details(self) -> dict[str, Any]:
-        return {**self._segmentation.details(), "names": NAMES}
-
-    def resumed(self, record: dict[str, Any]) -> Brain:
-        return dataclasses.replace(self, model=Model.from_dict(record["model"]))
-
-    def prepared(self, inputs: Inputs, runner: Runner) -> Brain:
-        staged = dataclasses.replace(self, inputs=inputs)
-        if self.model:
-            return staged
-        inner = staged._segmentation
+    def fit(self, runner: Runner) -> Model:
+        inputs, inner = self.inputs, self._segmentation
         outline = Outline.of(inner.inputs.sources(), self.grid, runner)
         if inputs.mask is None:
             outline.check_stripped(inputs.name)
-        model = inner.prepared(inner.inputs, runner).model
-        assert model is not None
+        model = inner.fit(runner)
         if not inputs.extras:
-            order = np.array(CONTRASTS[self.contrast or "t1"])
-            model = model.take(order)
-            outline.check_weighting(model, inputs.name, self.contrast)
-        return dataclasses.replace(staged, model=model)
+            model = model.take(np.array(CONTRASTS[self.settings.contrast or "t1"]))
+            outline.check_weighting(model, inputs.name, self.settings.contrast)
+        return model
 
-    def job(self) -> Job:
-        job, model = self._segmentation.job(), self.model
-        channels = self.inputs.joined().source.channels
-        field = FieldMap(model.field if model else None, job.shape, channels)
+    def record(self, model: Model) -> Record:
+        return {"model": model.to_dict(), "names": NAMES}
+
+    def restore(self, record: Record, runner: Runner) -> Model:
+        return Model.from_dict(record["model"])
+
+    def outline(self) -> JobOutline:
+        return self._with_maps(self._segmentation.outline(), None)
+
+    def job(self, model: Model) -> Job:
+        job = self._segmentation.job(model)
+        return self._with_maps(job, model.field).job(Maps(job.function, model))
+
+    def _with_maps(self, labelling: JobOutline, field: Field | None) -> JobOutline:
+        bias = FieldMap(field, labelling.shape, self.inputs.joined().source.channels)
         return dataclasses.replace(
-            job,
+            labelling,
             name="brain",
-            sources={**job.sources, "bias": field},
-            function=Maps(job.function, model) if model else job.function,
+            sources={**labelling.sources, "bias": bias},
             outputs=self.outputs,
-            halo=(0, *(margin + 1 for margin in job.halo[1:])),
-            workspace_per_voxel=job.workspace_per_voxel + 120,
+            halo=(0, *(margin + 1 for margin in labelling.halo[1:])),
+            workspace_per_voxel=labelling.workspace_per_voxel + 120,
         )
 
     def compose(
-        self, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
+        self, model: Model, record: Record, results: Mapping[str, Source], runner: Runner
     ) -> dict[str, str]:
-        grid, (counts,) = self.grid, record["counts"]
         fractions = {tissue: results[f"fraction_{tissue}"] for tissue in TISSUES}
         summing = Pass("volumes", fractions, _sums)
         sums = summing.reduce(runner, Cells.of_chunks(summing.lead, 2**22), np.add)
-        unit, size = summary.plain_unit(grid), grid.voxel_size
-        rows = [
-            (
-                label,
-                name,
-                count,
-                f"{count / sum(counts):.6f}",
-                f"{count * size:.10g}",
-                f"{part * size:.7g}",
-                unit,
-                grid.assumed_spacing,
-                self.model and self.model.verdict,
-            )
-            for label, name, count, part in zip((1, 2, 3), NAMES, counts, sums, strict=True)
-        ]
-        page = report(self._segmentation, runner, record)
+        rows = []
+        for row, name, part in zip(class_volumes(record, self.grid), NAMES, sums, strict=True):
+            partial = f"{part * self.grid.voxel_size:.7g}"
+            row |= {"label": row["class"], "tissue": name, "partial_volume": partial}
+            rows.append([row.get(column, "") for column in COLUMNS])
+        page = report(self._segmentation, model, runner, record)
         return {"volumes.csv": csv_text(COLUMNS, rows), "report.html": page}
 
 

@@ -1,25 +1,26 @@
 """Opening and saving."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
+from volseg.apps.convert.recipe import Copy
 from volseg.apps.segment.model import Model
 from volseg.engine.job import Output
+from volseg.engine.plan import BlockShape
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
 from volseg.io import arrays
-from volseg.io.inputs import Inputs
+from volseg.io.inputs import Image, Inputs
 from volseg.io.opening import open_uncropped
 from volseg.io.output.destination import Storage
-from volseg.io.output.writer import Block
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing, Span
-from volseg.lazy_results import folder_or_none
-from volseg.run import Copy, Recipe, Saving
+from volseg.lazy_results import maker_of
+from volseg.run import Fitted, Recipe, Saving
 
 MAIN_OUTPUTS = "label", "image", "disparity"  # the variables that can be a store's own image
 
@@ -73,15 +74,15 @@ def open(
 
 
 def save(
-    result: Any,
+    result: Image,
     path: Location,
     *,
     overwrite: bool = False,
     suffix: str | None = None,
     pyramid: bool | None = None,
-    ome_version: Literal["0.4", "0.5"] = "0.5",
-    precision: Literal["uint8", "float32"] = "uint8",
-    block: Block = None,
+    ome_version: Literal["0.4", "0.5"] = Storage.ome_version,
+    precision: Literal["uint8", "float32"] = Storage.precision,
+    block: BlockShape = None,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
@@ -112,49 +113,51 @@ def save(
     block, memory, workers, progress, scratch
         As for `segment`.
     """
-    recipe, own_block = _recipe_of(result)
-    variables = result.data_vars.values() if isinstance(result, xr.Dataset) else [result]
-    origins = map(arrays.origin_of, variables)
+    work, own_block = _work_of(result)
     storage = Storage(ome_version, pyramid, precision)
     with open_runner(workers, memory, progress) as runner:
         Saving.to(
             path,
-            recipe,
+            work,
             runner,
             storage,
             overwrite=overwrite,
             suffix=suffix,
             block=block or own_block,
-            scratch=folder_or_none(scratch),
-            also_read=[path for origin in origins if origin for path in origin.paths],
+            scratch=scratch,
         ).run()
 
 
-def _made_by(variables: dict[str, xr.DataArray]) -> tuple[Recipe, Block] | None:
+type _Work = tuple[Recipe[Any] | Fitted[Any], BlockShape]
+
+
+def _made_by(variables: dict[str, xr.DataArray]) -> _Work | None:
     """The recipe whose outputs these arrays are, unless they have been changed in any way."""
-    origins = [arrays.origin_of(array) for array in variables.values()]
-    first = origins[0]
-    if first is None or not all(
-        origin and origin.output == name and origin.maker[0] is first.maker[0]
-        for origin, name in zip(origins, variables, strict=True)
+    maker = maker_of(next(iter(variables.values())))
+    if maker is None or not all(
+        origin and origin.output == name and origin.maker is maker
+        for name, origin in zip(variables, map(arrays.origin_of, variables.values()), strict=True)
     ):
         return None
-    recipe, block = first.maker
+    recipe = maker.fitted.recipe
     grid = arrays.as_volume(next(iter(variables.values())), "the result", Selection()).grid
     if not np.allclose(recipe.grid.affine, grid.affine, rtol=1e-9) or recipe.grid.unit != grid.unit:
         return None
-    channels = {output.name: output.channels for output in recipe.outputs}
+    channels = {output.name: output.channels for output in maker.fitted.job().outputs}
     for name, array in variables.items():
         if channels[name] and arrays.channel_names(array) not in ((), channels[name]):
             return None
-    if set(variables) == {output.name for output in recipe.outputs}:
-        return recipe, block
-    if hasattr(recipe, "names"):  # It can compute some of its outputs alone.
-        return dataclasses.replace(recipe, names=tuple(variables)), block
-    return None
+    recipe = dataclasses.replace(recipe, names=tuple(variables))
+    return Fitted(recipe, maker.fitted.model) if maker.checked else recipe, maker.block
 
 
-def _recipe_of(result: Any) -> tuple[Recipe, Block]:
+def _protecting(variables: Iterable[object], inputs: Inputs) -> Inputs:
+    """No output may replace a file that one of these arrays was computed from."""
+    origins = filter(None, map(arrays.origin_of, variables))
+    return inputs.protecting(*(path for origin in origins for path in origin.paths))
+
+
+def _work_of(result: Any) -> _Work:
     origin = arrays.origin_of(result)
     if origin and origin.output == "image" and (made := _made_by({"image": result})):
         return made
@@ -163,7 +166,7 @@ def _recipe_of(result: Any) -> tuple[Recipe, Block]:
     ):
         result = result.to_dataset()
     if not isinstance(result, xr.Dataset):
-        return Copy.of(Inputs.open(result)), None
+        return Copy.of(_protecting([result], Inputs.open(result))), None
     variables = {str(name): array for name, array in result.data_vars.items()}
     names = sorted(variables, key=lambda name: name not in MAIN_OUTPUTS)
     if (
@@ -197,4 +200,5 @@ def _recipe_of(result: Any) -> tuple[Recipe, Block]:
         if "model" in result.attrs
         else {}
     )
-    return Copy(Inputs(tuple(volumes)), volumes[0].grid, tuple(outputs), details), None
+    inputs = _protecting(variables.values(), Inputs(tuple(volumes)))
+    return Copy(inputs, volumes[0].grid, tuple(outputs), details), None

@@ -2,37 +2,37 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import xarray as xr
 
 from volseg.apps.decide.recipe import Layering
+from volseg.apps.decide.settings import Decision, Kind
 from volseg.apps.segment.fit.settings import Fitting
-from volseg.apps.segment.methods import COUPLING, Method
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
+from volseg.engine.plan import BlockShape
+from volseg.engine.runner import open_runner
 from volseg.engine.source import Channels
 from volseg.errors import InputError
 from volseg.filters.base import Filter
 from volseg.io import arrays
-from volseg.io.inputs import Inputs
-from volseg.io.output.writer import Block
+from volseg.io.inputs import Image, Inputs
 from volseg.io.selection import Selection, Spacing
 from volseg.io.volume import Volume
-from volseg.lazy_results import as_names, checked, lazy_dataset, recipe_behind
-
-Kind = Literal["probability", "log"] | None
+from volseg.lazy_results import as_names, lazy_dataset, maker_of
+from volseg.run import Fitted
 
 
 def log_likelihood(
-    image: Any,
+    image: Image,
     model: Model,
     *,
-    mask: Any = None,
+    mask: Image | None = None,
     repeated: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
-    block: Block = None,
+    block: BlockShape = None,
 ) -> xr.DataArray:
     """Each class's normalised log-likelihood, with the classes along ``c``.
 
@@ -63,22 +63,22 @@ def log_likelihood(
         raise InputError("Give a model from volseg.fit or volseg.Model.given.")
     inputs = Inputs.open(image, Selection(axes, spacing))
     recipe = _restricted(Layering.of_image(inputs, model, repeated), mask)
-    _check_model(model, inputs, recipe.inputs.mask)
-    return lazy_dataset(recipe, image, block, spacing is not None, layers=True).image
+    _check_model(model, recipe.inputs)
+    return _lazy_layers(recipe, image, block, spacing is not None)
 
 
 def smooth(
-    layers: Any,
+    layers: Image,
     filter: Filter | str,
     *,
-    guide: Any = None,
-    mask: Any = None,
-    clamped: Any = None,
-    kind: Kind = None,
+    guide: Image | None = None,
+    mask: Image | None = None,
+    clamped: Image | None = None,
+    kind: Kind | None = None,
     slices: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
-    block: Block = None,
+    block: BlockShape = None,
 ) -> xr.DataArray:
     """Filter each class's log-likelihood.
 
@@ -101,19 +101,18 @@ def smooth(
         As for `segment`. The class axis is ``c``.
     """
     recipe = _restricted(_layering(layers, kind, Selection(axes, spacing)), mask)
-    guide = None if guide is None else Inputs.open(guide)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
-    recipe = recipe.smoothed(filter, guide, clamped)
-    return lazy_dataset(recipe, layers, block, spacing is not None, layers=True).image
+    recipe = recipe.smoothed(filter, None if guide is None else Inputs.open(guide), clamped)
+    return _lazy_layers(recipe, layers, block, spacing is not None)
 
 
 def fuse(
-    sources: Sequence[Any],
+    sources: Sequence[Image],
     weights: Sequence[float] | None = None,
     *,
-    kind: Kind = None,
+    kind: Kind | None = None,
     axes: str | None = None,
-    block: Block = None,
+    block: BlockShape = None,
 ) -> xr.DataArray:
     """The weighted sum of several sources' log-likelihoods (eq. 17), by default their mean.
 
@@ -121,21 +120,21 @@ def fuse(
     numbers where another has text, are matched in order.
     """
     parts = [_layering(source, kind, Selection(axes)) for source in sources]
-    return lazy_dataset(Layering.fused(parts, weights), sources[0], block, layers=True).image
+    return _lazy_layers(Layering.fused(parts, weights), sources[0], block, False)
 
 
 def decide(
-    layers: Any,
+    layers: Image,
     *,
     outputs: str | Sequence[str] = "label",
-    sharpness: float = 1.0,
-    sweeps: int = 0,
-    coupling: float = COUPLING,
-    mask: Any = None,
-    kind: Kind = None,
+    sharpness: float = Decision.sharpness,
+    sweeps: int = Decision.sweeps,
+    coupling: float = Decision.coupling,
+    mask: Image | None = None,
+    kind: Kind | None = None,
     slices: bool = False,
     axes: str | None = None,
-    block: Block = None,
+    block: BlockShape = None,
 ) -> xr.Dataset:
     """The likeliest class (eq. 8), and on request the normalised likelihoods (eq. 12).
 
@@ -155,14 +154,18 @@ def decide(
     """
     recipe = _restricted(_layering(layers, kind, Selection(axes)), mask)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
-    method = Method("msl", sweeps=sweeps, coupling=coupling, sharpness=sharpness)
-    names = as_names(outputs)
-    return lazy_dataset(recipe.decided(method, names), layers, block)
+    recipe = recipe.decided(Decision(sharpness, sweeps, coupling), as_names(outputs))
+    return lazy_dataset(Fitted(recipe, None), layers, block)
 
 
-def _layering(layers: Any, kind: Kind, selection: Selection) -> Layering:
+def _lazy_layers(recipe: Layering, image: Image, block: BlockShape, respaced: bool) -> xr.DataArray:
+    return lazy_dataset(Fitted(recipe, None), image, block, respaced=respaced, layers=True)["image"]
+
+
+def _layering(layers: Any, kind: Kind | None, selection: Selection) -> Layering:
     """The recipe that made the layers, if they are still on its grid; else one that reads them."""
-    recipe, origin = recipe_behind(layers), arrays.origin_of(layers)
+    maker, origin = maker_of(layers), arrays.origin_of(layers)
+    recipe = maker and maker.fitted.recipe
     if isinstance(recipe, Layering) and not recipe.method and selection == Selection():
         assert origin and origin.coordinates is not None
         place = origin.coordinates.drop_vars("c").coords
@@ -173,15 +176,23 @@ def _layering(layers: Any, kind: Kind, selection: Selection) -> Layering:
     return Layering.of_layers(layers, kind, selection)
 
 
-def _restricted(recipe: Layering, mask: Any) -> Layering:
-    return recipe if mask is None else checked(recipe.restricted(mask, Selection()), None, None)
+def _restricted(recipe: Layering, mask: Image | None) -> Layering:
+    """The recipe with a mask, which is found and checked now."""
+    if mask is None:
+        return recipe
+    recipe = recipe.restricted(mask, Selection())
+    with open_runner(None, None) as runner:
+        recipe = recipe.on(recipe.inputs.with_mask_found(runner))
+        recipe.fit(runner)
+    return recipe
 
 
-def _check_model(model: Model, inputs: Inputs, mask: Any) -> None:
+def _check_model(model: Model, inputs: Inputs) -> None:
     """Make the checks that `segment` would, on the first observation if there are several."""
     image = inputs.joined()
+    if image.source.in_graph:  # A user's own Dask graph may be costly.
+        return
     if image.source.channels > model.channels:
-        first = Volume(Channels([image.source], range(model.channels)), image.grid, image.name)
-        inputs = Inputs((first,))
-    inputs = dataclasses.replace(inputs, mask=mask)
-    checked(Segmentation(inputs, Fitting(model.without_place())), None, None)
+        image = Volume(Channels([image.source], range(model.channels)), image.grid, image.name)
+    with open_runner(None, None) as runner:
+        Segmentation(Inputs((image,), inputs.mask), Fitting(model.without_place())).fit(runner)

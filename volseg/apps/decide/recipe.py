@@ -4,18 +4,19 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from volseg.apps.decide.class_axis import sums_are_constant, with_class_axis
+from volseg.apps.decide.settings import Decision, Kind
 from volseg.apps.masking import with_mask
 from volseg.apps.sampling import empty_mask
 from volseg.apps.segment.correction import Corrected, check_field
 from volseg.apps.segment.mean_field import RING_BYTES, ring_bytes
 from volseg.apps.segment.methods import TINY, Method
 from volseg.apps.segment.model import MAX_CLASSES, Model
-from volseg.apps.segment.recipe import LAYER_COPIES, OUTPUTS, label_outputs, voxel_of
+from volseg.apps.segment.recipe import LAYER_COPIES, label_outputs, voxel_of
 from volseg.apps.segment.stages import (
     Fused,
     Given,
@@ -31,7 +32,7 @@ from volseg.core import regions
 from volseg.core.grid import Grid
 from volseg.core.regions import Region
 from volseg.engine.block import Block
-from volseg.engine.job import BlockFunction, Job, Output, check_names
+from volseg.engine.job import BlockFunction, Job, JobOutline, Output
 from volseg.engine.runner import Runner
 from volseg.engine.sample import any_inside, fingerprint, probe
 from volseg.engine.source import Source, View
@@ -39,21 +40,20 @@ from volseg.errors import InputError
 from volseg.filters.base import Filter, Voxel
 from volseg.filters.spec import as_filter
 from volseg.io.inputs import Image, Inputs, digest
+from volseg.io.output.workspace import Record
 from volseg.io.selection import Selection
+from volseg.run import Recipe
 
-KINDS = None, "probability", "log"
 MAX_LABEL = 2**16 - 1
 CORNER_EDGE = 4  # voxels
 
 
 @dataclass(frozen=True)
-class Layering:
-    inputs: Inputs
+class Layering(Recipe[None]):
     stage: Stage
     classes: int
     slices: bool = False
     method: Method | None = None  # None keeps the layers; a method decides
-    names: tuple[str, ...] = ("image",)
     # The image that they are of, and its noise.
     seen: tuple[Inputs, tuple[float, ...]] | None = None
     class_names: tuple[Any, ...] = ()  # text or numbers, if the layers came with any
@@ -80,7 +80,7 @@ class Layering:
     @classmethod
     def of_layers(cls, layers: Any, kind: str | None, selection: Selection) -> Layering:
         """A user's own layers, whose kind and class axis are found from a few voxels."""
-        if kind not in KINDS:
+        if kind not in (None, *get_args(Kind)):
             raise InputError(f"The kind of layers is 'probability' or 'log', not {kind!r}.")
         inputs, doubt = with_class_axis(layers, selection)
         volume = inputs.joined()
@@ -165,8 +165,8 @@ class Layering:
         stage = Fused(tuple(stages), tuple(map(float, weights)))
         return dataclasses.replace(first, inputs=inputs, stage=stage, class_names=named.class_names)
 
-    def decided(self, method: Method, names: tuple[str, ...]) -> Layering:
-        check_names(names, OUTPUTS)
+    def decided(self, decision: Decision, names: tuple[str, ...]) -> Layering:
+        method = Method("msl", **vars(decision))
         return dataclasses.replace(self, method=method, names=names)
 
     @property
@@ -187,7 +187,7 @@ class Layering:
         return tuple(range(1, self.classes + 1))
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
+    def offered(self) -> tuple[Output, ...]:
         if not self.method:
             return (
                 Output(
@@ -201,32 +201,32 @@ class Layering:
         along_c = self._words or self.labels
         return tuple(
             dataclasses.replace(output, channels=along_c) if output.channels else output
-            for output in label_outputs(self.labels, self.names)
+            for output in label_outputs(self.labels)
         )
 
     @property
     def _words(self) -> tuple[str, ...]:
         return self.class_names if any(isinstance(n, str) for n in self.class_names) else ()
 
-    def settings(self) -> dict[str, Any]:
+    def request(self) -> Record:
         method = self.method and self.method.to_dict()
         layers = _described(self.stage)
         if self.class_names not in ((), tuple(range(1, self.classes + 1))):
             layers = [layers, self.class_names]
         return {"layers": digest(layers), "method": method, "slices": self.slices}
 
-    def details(self) -> dict[str, Any]:
+    def record(self, model: None) -> Record:
         return {"class_names": list(self._words)} if self._words else {}
 
-    def resumed(self, record: dict[str, Any]) -> Layering:
-        return self
+    def fit(self, runner: Runner) -> None:
+        """Layers have no model, but their mask must cover something."""
+        if (mask := self.inputs.mask) and not any_inside(mask.source(), runner):
+            raise empty_mask(self.inputs.name, mask)
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> Layering:
-        if inputs.mask and not any_inside(inputs.mask.source(), runner):
-            raise empty_mask(inputs.name, inputs.mask)
-        return dataclasses.replace(self, inputs=inputs)
+    def outline(self) -> JobOutline:
+        return self.job(None)
 
-    def job(self) -> Job:
+    def job(self, model: None) -> Job:
         sources, names = self.inputs.sources(), tuple(output.name for output in self.outputs)
         function = Staged(self.stage, self.voxel, self.method, names)
         counted = self.labels == tuple(range(1, self.classes + 1)) or "label" not in names

@@ -1,31 +1,33 @@
 """Denoising."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import xarray as xr
 
-from volseg.apps.denoise.noise import Stated
 from volseg.apps.denoise.recipe import Denoising
+from volseg.apps.denoise.settings import Family, Method, Settings
 from volseg.apps.masking import open_inputs
-from volseg.io.output.writer import Block
+from volseg.engine.plan import BlockShape
+from volseg.engine.runner import open_runner
+from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
-from volseg.lazy_results import lazy_dataset, prepared
+from volseg.lazy_results import lazy_dataset
+from volseg.run import fit
 
 
 def denoise(
-    image: Any,
+    image: Image,
     sigma: float | Sequence[float] | None = None,
     *,
-    family: Literal["gaussian", "poisson", "rician"] = "gaussian",
+    family: Family = Settings.family,
     gain: float | Sequence[float] | None = None,
-    method: Literal["auto", "paper"] = "auto",
-    mask: Any = None,
+    method: Method = Settings.method,
+    mask: Image | None = None,
     slices: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
-    block: Block = None,
+    block: BlockShape = None,
     seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
@@ -69,12 +71,11 @@ def denoise(
     (20.0, True)
     """
     inputs = open_inputs(image, mask, Selection(axes, spacing, scratch=scratch))
-    stated = Stated(family, sigma, gain)  # type: ignore[arg-type]
-    recipe = Denoising(inputs, stated, method, slices, seed)
-    recipe = prepared(recipe, workers, memory, progress, scratch)
-    assert recipe.noise is not None
-    result = lazy_dataset(recipe, image, block, spacing is not None)["image"]
-    result.attrs["sigma"] = list(recipe.noise.sigma)
+    recipe = Denoising(inputs, Settings(sigma, family, gain, method, slices, seed))
+    with open_runner(workers, memory, progress) as runner:
+        fitted = fit(recipe, runner, scratch)
+    result = lazy_dataset(fitted, image, block, respaced=spacing is not None)["image"]
+    result.attrs["sigma"] = list(fitted.model.sigma)
     if family == "poisson":
-        result.attrs["gain"] = list(recipe.noise.gain)
+        result.attrs["gain"] = list(fitted.model.gain)
     return result

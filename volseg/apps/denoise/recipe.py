@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +10,18 @@ from volseg.apps.denoise.estimate import estimate
 from volseg.apps.denoise.levels import LEVELS, Levels
 from volseg.apps.denoise.noise import Noise, Stated
 from volseg.apps.denoise.patches import Patches
+from volseg.apps.denoise.settings import Settings
 from volseg.apps.sampling import usable_tiles
 from volseg.core import regions
 from volseg.core.grid import Grid, axis_weights
 from volseg.core.regions import Region, Shape
 from volseg.engine.block import Block, valid_voxels
-from volseg.engine.job import Job, Output
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.runner import Runner
 from volseg.errors import InputError, warn
-from volseg.io.inputs import Inputs
+from volseg.io.output.workspace import Record
 from volseg.io.volume import Volume
+from volseg.run import Recipe
 
 MAX_CHANNELS = 128
 SAMPLE_BYTES = 2**27
@@ -29,19 +31,16 @@ TAIL = 4  # noise widths by which a sample's extremes pass the true ones
 
 
 @dataclass(frozen=True)
-class Denoising:
-    inputs: Inputs
-    stated: Stated
-    method: Literal["auto", "paper"] = "auto"
-    slices: bool = False
-    seed: int = 0
-    noise: Noise | None = None  # None until it has been estimated
+class Denoising(Recipe[Noise]):
+    settings: Settings
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        method, stated = self.settings.method, self._stated
         source, name = self.inputs.joined().source, self.inputs.name
-        if self.method not in ("auto", "paper"):
-            raise InputError(f"The method is auto or paper, not {self.method!r}.")
-        if self.method == "paper" and self.stated.kind != "gaussian":
+        if method not in ("auto", "paper"):
+            raise InputError(f"The method is auto or paper, not {method!r}.")
+        if method == "paper" and stated.kind != "gaussian":
             raise InputError("The paper's method is for Gaussian noise. Use `method='auto'`.")
         if source.dtype == bool:
             raise InputError(f"{name} is binary, so it has no grey levels to denoise.")
@@ -50,12 +49,16 @@ class Denoising:
                 f"{name} has {source.channels} channels, and the limit is {MAX_CHANNELS}. "
                 "Check `axes=`, or pick some with `volseg.open(channels=)`."
             )
-        for given in (self.stated.sigma, self.stated.gain):
+        for given in (stated.sigma, stated.gain):
             if given and len(given) not in (1, source.channels):
                 raise InputError(
                     f"{name} has {source.channels} channel(s), but the noise is given for "
                     f"{len(given)}. Give one value, or one a channel."
                 )
+
+    @property
+    def _stated(self) -> Stated:
+        return Stated(self.settings.family, self.settings.sigma, self.settings.gain)  # type: ignore[arg-type]
 
     @property
     def _image(self) -> Volume:
@@ -70,57 +73,58 @@ class Denoising:
         return dataclasses.replace(grid, dims=grid.dims_with(channel_axis))
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
+    def offered(self) -> tuple[Output, ...]:
         source, grid = self._image.source, self.grid
         channels = grid.channel_names or tuple(range(source.channels)) if "c" in grid.dims else None
         return (Output("image", source.dtype, "image", channels, main=True),)
 
     @property
     def _reach(self) -> tuple[float, ...]:
-        return axis_weights(self.grid.shape[1:], self.grid.step[1:], self.slices)
+        return axis_weights(self.grid.shape[1:], self.grid.step[1:], self.settings.slices)
 
     @property
     def _patches(self) -> Patches:
         return Patches.of(self.grid.shape[1:], self._reach)
 
-    def settings(self) -> dict[str, Any]:
-        asked = {"method": self.method, "slices": self.slices, "seed": self.seed}
-        return {**dataclasses.asdict(self.stated), **asked}
+    @property
+    def _method(self) -> Patches | Levels:
+        return Levels(self._reach) if self.settings.method == "paper" else self._patches
 
-    def details(self) -> dict[str, Any]:
-        assert self.noise is not None
-        return {"noise": dataclasses.asdict(self.noise)}
+    def request(self) -> Record:
+        asked = {name: vars(self.settings)[name] for name in ("method", "slices", "seed")}
+        return dataclasses.asdict(self._stated) | asked
 
-    def resumed(self, record: dict[str, Any]) -> Denoising:
-        return dataclasses.replace(self, noise=Noise.from_dict(record["noise"]))
+    def fit(self, runner: Runner) -> Noise:
+        inputs, axes = self.inputs, self._patches.order[1:]
+        weights = [float(axis in axes) for axis in range(3)]
+        tiles = usable_tiles(inputs, inputs.source(), weights, self.settings.seed, runner)
+        noise = estimate(tiles, self._stated, axes, inputs.name)
+        if not noise.noisy:
+            warn(f"{inputs.name} shows no noise, so it is left as it is. Give `sigma=`.")
+        return noise
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> Denoising:
-        noise = self.noise
-        if noise is None:
-            axes = self._patches.order[1:]
-            weights = [float(axis in axes) for axis in range(3)]
-            tiles = usable_tiles(inputs, inputs.source(), weights, self.seed, runner)
-            noise = estimate(tiles, self.stated, axes, inputs.name)
-            if not noise.noisy:
-                warn(f"{inputs.name} shows no noise, so it is left as it is. Give `sigma=`.")
-        return dataclasses.replace(self, inputs=inputs, noise=noise)
+    def record(self, model: Noise) -> Record:
+        return {"noise": dataclasses.asdict(model)}
 
-    def job(self) -> Job:
-        """Before the noise is estimated, the job serves only to plan with."""
+    def restore(self, record: Record, runner: Runner) -> Noise:
+        return Noise.from_dict(record["noise"])
+
+    def outline(self) -> JobOutline:
         image = self._image.source
-        method = Levels(self._reach) if self.method == "paper" else self._patches
-        per_voxel = 7 * 4 * len(LEVELS) if self.method == "paper" else 0
+        per_voxel = 7 * 4 * len(LEVELS) if self.settings.method == "paper" else 0
         working = np.promote_types(image.dtype, np.float32).itemsize
-        return Job(
+        return JobOutline(
             "denoise",
             {**self.inputs.sources(), "image": image},
-            _Denoise(method, self.noise),
             self.outputs,
-            halo=(0, *method.halo),
-            preparing=0 if self.noise else SAMPLE_BYTES,
+            halo=(0, *self._method.halo),
+            preparing=SAMPLE_BYTES,
             workspace=PIECE_BYTES * (image.channels + 2),
             workspace_per_voxel=per_voxel + image.channels * (20 + working) + 5 * working,
         )
+
+    def job(self, model: Noise) -> Job:
+        return self.outline().job(_Denoise(self._method, model))
 
 
 @dataclass(frozen=True)
@@ -128,12 +132,11 @@ class _Denoise:
     """A voxel that is outside the mask, or not finite, keeps its value and affects no other."""
 
     method: Patches | Levels
-    noise: Noise | None
+    noise: Noise
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         noise, keep = self.noise, block.keep
         result = block["image"][:, *keep].copy()
-        assert noise is not None
         image = block["image"][: len(noise.low)]
         inside = valid_voxels(image, block.mask)
         if not (noise.noisy and inside[keep].any()):
@@ -161,7 +164,6 @@ class _Denoise:
     def _by_levels(
         self, levels: Levels, values: np.ndarray, channel: int, inside: np.ndarray, keep: Region
     ) -> np.ndarray:
-        assert self.noise is not None
         low, high = self.noise.low[channel], self.noise.high[channel]
         if values.dtype == np.uint8:
             low, high = 0, 255

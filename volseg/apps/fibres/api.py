@@ -2,44 +2,47 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from volseg.apps.fibres.recipe import NAMES, Fibres
-from volseg.apps.fibres.response import response_file
+from volseg.apps.fibres.settings import B0_THRESHOLD, DEFAULT_METHOD, Method
 from volseg.apps.fibres.sphere import BASIS
-from volseg.apps.fibres.tables import B0_THRESHOLD, Tables
+from volseg.apps.fibres.tables import Tables
 from volseg.apps.masking import with_mask
 from volseg.core.grid import World, as_matrix
+from volseg.engine.plan import BlockShape
+from volseg.engine.runner import open_runner
 from volseg.errors import InputError
 from volseg.io.formats.series import frames_as_channels
-from volseg.io.inputs import Inputs
-from volseg.io.output.writer import Block
+from volseg.io.inputs import Image, Inputs
 from volseg.io.paths import Location
 from volseg.io.selection import Selection
-from volseg.lazy_results import as_names, lazy_dataset, prepared
+from volseg.lazy_results import as_names, lazy_dataset
+from volseg.run import fit
 
+type Table = Location | ArrayLike
 _SCANNER = 1  # NIfTI's code for such an affine
 
 
 def fibres(
-    image: Any,
-    bval: Any = None,
-    bvec: Any = None,
+    image: Image,
+    bval: Table | None = None,
+    bvec: Table | None = None,
     *,
-    grad: Any = None,
-    mask: Any = None,
-    method: Literal["pooled", "msl", "gmmf"] = "pooled",
-    noise: Any = None,
+    grad: Table | None = None,
+    mask: Image | None = None,
+    method: Method = DEFAULT_METHOD,
+    noise: float | Image | None = None,
     rician: bool | None = None,
-    response: Any = None,
+    response: Table | Sequence[Table] | None = None,
     b0_threshold: float = B0_THRESHOLD,
     outputs: str | Sequence[str] = NAMES,
-    affine: Any = None,
+    affine: ArrayLike | None = None,
     axes: str | None = None,
-    block: Block = None,
+    block: BlockShape = None,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
@@ -108,14 +111,10 @@ def fibres(
         inputs = _placed(inputs, np.asarray(affine, float))
     inputs = with_mask(frames_as_channels(inputs), mask, selection)
     tables = Tables(bval, bvec, grad, b0_threshold).found_beside(image)
-    names = as_names(outputs)
-    recipe = Fibres.of(inputs, tables, method, noise, rician, response)
-    recipe = prepared(dataclasses.replace(recipe, names=names), workers, memory, progress, scratch)
-    found = recipe.calibration
-    assert found is not None
-    responses = response if isinstance(response, list | tuple) else [response]
-    also_read = [*tables.paths, *filter(None, map(response_file, responses))]
-    result = lazy_dataset(recipe, image, block, affine is not None, also_read=also_read)
+    recipe = Fibres.of(inputs, tables, method, noise, rician, response, as_names(outputs))
+    with open_runner(workers, memory, progress) as runner:
+        fitted = fit(recipe, runner, scratch)
+    result, found = lazy_dataset(fitted, image, block, respaced=affine is not None), fitted.model
     return result.assign_attrs(
         response=found.response.to_json(), noise=found.noise.sigma * found.level, harmonics=BASIS
     )

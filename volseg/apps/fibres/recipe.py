@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +15,17 @@ from volseg.apps.fibres.calibration import Calibration, Given
 from volseg.apps.fibres.fields import METHODS, Voxelwise
 from volseg.apps.fibres.gradients import Gradients
 from volseg.apps.fibres.orientations import OUTPUTS, Orientations
+from volseg.apps.fibres.report import report
 from volseg.apps.fibres.scan import MASK_HALO, Scan
 from volseg.apps.fibres.tables import Tables
-from volseg.core.grid import Grid
-from volseg.engine.job import Job, Output, check_names
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs, digest
+from volseg.io.output.workspace import Record
 from volseg.io.selection import Selection
+from volseg.run import Recipe
 
 NAMES = tuple(output.name for output in OUTPUTS)
 REPORT = "report.html"
@@ -31,18 +33,17 @@ WORKSPACE = 2**25
 
 
 @dataclass(frozen=True)
-class Fibres:
-    inputs: Inputs  # with the volumes as channels, and any noise map beside them
+class Fibres(Recipe[Calibration]):
+    """Its inputs have the volumes as channels, and may have the extra "noise"."""
+
     gradients: Gradients
-    method: str = "pooled"
-    given: Given = dataclasses.field(default_factory=Given)
-    names: tuple[str, ...] = NAMES
-    calibration: Calibration | None = None
+    method: str
+    given: Given
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.method not in METHODS:
             raise InputError(f"The method must be one of {', '.join(METHODS)}, not {self.method}.")
-        check_names(self.names, NAMES)
 
     @classmethod
     def of(
@@ -53,6 +54,7 @@ class Fibres:
         noise: Any,
         rician: bool | None,
         responses: Any,
+        names: tuple[str, ...] | None = None,
     ) -> Fibres:
         """`noise` is a deviation or a map of it; `responses` is as for `given_response`."""
         gradients = tables.read(inputs.joined().source.channels, inputs.grid, inputs.name)
@@ -62,21 +64,22 @@ class Fibres:
         if sigma is None and noise is not None:
             inputs = inputs.beside("noise", _noise_map(noise, inputs))
         known = None if responses is None else response.given_response(responses, gradients)
-        return cls(inputs, gradients, method, Given(sigma, rician, known))
+        listed = responses if isinstance(responses, list | tuple) else [responses]
+        inputs = inputs.protecting(
+            *tables.paths, *filter(None, map(response.response_file, listed))
+        )
+        return cls(inputs, gradients, method, Given(sigma, rician, known), names=names)
 
     @property
-    def grid(self) -> Grid:
-        return self.inputs.grid.without_channels()
-
-    @property
-    def outputs(self) -> tuple[Output, ...]:
-        return tuple(output for output in OUTPUTS if output.name in self.names)
+    def offered(self) -> tuple[Output, ...]:
+        return OUTPUTS
 
     @property
     def documents(self) -> tuple[str, ...]:
-        return (response.FILE, REPORT) if {"peaks", "mask"} <= set(self.names) else (response.FILE,)
+        drawable = {"peaks", "mask"} <= {output.name for output in self.outputs}
+        return (response.FILE, REPORT) if drawable else (response.FILE,)
 
-    def settings(self) -> dict[str, Any]:
+    def request(self) -> Record:
         table = np.c_[self.gradients.directions, self.gradients.b].round(9) + 0.0
         return {
             "method": self.method,
@@ -84,55 +87,49 @@ class Fibres:
             **dataclasses.asdict(self.given),
         }
 
-    def details(self) -> dict[str, Any]:
-        assert self.calibration is not None
-        return {"calibration": dataclasses.asdict(self.calibration), "harmonics": sphere.BASIS}
+    def fit(self, runner: Runner) -> Calibration:
+        return calibration.calibrate(self.inputs, self.gradients, self.given, runner)
 
-    def resumed(self, record: dict[str, Any]) -> Fibres:
-        return dataclasses.replace(self, calibration=Calibration.from_dict(record["calibration"]))
+    def record(self, model: Calibration) -> Record:
+        return {"calibration": dataclasses.asdict(model), "harmonics": sphere.BASIS}
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> Fibres:
-        found = self.calibration or calibration.calibrate(
-            inputs, self.gradients, self.given, runner
-        )
-        return dataclasses.replace(self, inputs=inputs, calibration=found)
+    def restore(self, record: Record, runner: Runner) -> Calibration:
+        return Calibration.from_dict(record["calibration"])
 
-    def function(self, method: type[Voxelwise]) -> Orientations:
-        found = self.calibration
-        assert found is not None
-        scan = Scan(self.gradients, found.level, found.decayed)
+    def function(self, model: Calibration, method: type[Voxelwise]) -> Orientations:
+        scan = Scan(self.gradients, model.level, model.decayed)
         steps = self.grid.affine[:3, 2::-1].T
         return Orientations(
-            scan, method(Atoms(self.gradients, found.response), found.noise, steps), self.outputs
+            scan, method(Atoms(self.gradients, model.response), model.noise, steps), self.outputs
         )
 
-    def job(self) -> Job:
-        """Before the scan is calibrated, the job serves only to plan with."""
-        sources, method = self.inputs.sources(), METHODS[self.method]
-        masked = self.inputs.mask is not None
-        function: Any = self.calibration and self.function(method)
-        reach = function.method.halo if function else (method.farthest,) * 3
-        return Job(
+    def outline(self) -> JobOutline:
+        return self._outline((METHODS[self.method].farthest,) * 3)
+
+    def _outline(self, halo: Sequence[int]) -> JobOutline:
+        sources, channels = self.inputs.sources(), len(self.gradients.b)
+        return JobOutline(
             "orient",
             sources,
-            function,
             self.outputs,
-            halo=(0, *(margin + MASK_HALO * (not masked) for margin in reach)),
+            halo=(0, *(margin + MASK_HALO * (not self.inputs.mask) for margin in halo)),
             masked=True,
-            preparing=0 if function else calibration.task_bytes(sources),
-            workspace=WORKSPACE + 2**16 * sources["image"].channels,
-            workspace_per_voxel=4 * sources["image"].channels + method.voxel_bytes,
+            preparing=calibration.task_bytes(sources),
+            workspace=WORKSPACE + 2**16 * channels,
+            workspace_per_voxel=4 * channels + METHODS[self.method].voxel_bytes,
         )
 
-    def compose(
-        self, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
-    ) -> dict[str, str]:
-        from volseg.apps.fibres.report import report
+    def job(self, model: Calibration) -> Job:
+        function = self.function(model, METHODS[self.method])
+        return self._outline(function.method.halo).job(function)
 
-        assert self.calibration is not None
-        texts = {response.FILE: self.calibration.response.to_json()}
+    def compose(
+        self, model: Calibration, record: Record, results: Mapping[str, Source], runner: Runner
+    ) -> dict[str, str]:
+        texts = {response.FILE: model.response.to_json()}
         if REPORT in self.documents:
-            texts[REPORT] = report(self, record, results, runner)
+            voxelwise = self.function(model, Voxelwise)
+            texts[REPORT] = report(self.inputs, voxelwise, record, results, runner)
         return texts
 
 

@@ -1,12 +1,11 @@
 """report.html: what was estimated, and the fibres before and after filtering."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from volseg.apps.fibres.fields import Voxelwise
-from volseg.apps.fibres.orientations import colour_of
+from volseg.apps.fibres.orientations import Orientations, colour_of
 from volseg.apps.fibres.peaks import MOST
 from volseg.apps.fibres.scan import MASK_HALO
 from volseg.apps.fibres.summary import facts
@@ -18,10 +17,8 @@ from volseg.engine.passes import Pass
 from volseg.engine.runner import Runner
 from volseg.engine.sample import survey_mask
 from volseg.engine.source import Source
+from volseg.io.inputs import Inputs
 from volseg.report import page
-
-if TYPE_CHECKING:
-    from volseg.apps.fibres.recipe import Fibres
 
 WIDEST = 192  # voxels of a slice
 PATCH = 20  # voxels along the edge of the glyphs' patch
@@ -33,11 +30,15 @@ VIEWS = {
 
 
 def report(
-    recipe: Fibres, record: dict[str, Any], results: Mapping[str, Source], runner: Runner
+    inputs: Inputs,
+    voxelwise: Orientations,
+    record: dict[str, Any],
+    results: Mapping[str, Source],
+    runner: Runner,
 ) -> str:
-    grid, sources = recipe.grid, recipe.inputs.sources()
+    grid, sources = inputs.grid.without_channels(), inputs.sources()
     bounds = survey_mask(results["mask"], runner).bounds or regions.whole(grid.shape)
-    unfiltered = Pass("report", sources, recipe.function(Voxelwise), halo=(0, *[MASK_HALO] * 3))
+    unfiltered = Pass("report", sources, voxelwise, halo=(0, *[MASK_HALO] * 3))
     sections: list[page.Markup] = []
     for title, view in VIEWS.items():
         order, axes = _facing(grid, view)
@@ -47,7 +48,7 @@ def report(
         (alone,) = unfiltered.map(runner, [plane])
         panels = {
             "Before: each voxel fitted alone": alone["peaks"],
-            f"After: {recipe.method}": results["peaks"].read(plane)[:, 0],
+            f"After: {record['request']['method']}": results["peaks"].read(plane)[:, 0],
         }
         shown = {caption: _upright(peaks, order, axes, grid) for caption, peaks in panels.items()}
         aspect = abs(grid.step[1 + order[1]] / grid.step[1 + order[2]])
@@ -59,9 +60,9 @@ def report(
                 page.row(*(_glyphs(p[patch], axes, name, aspect) for name, p in shown.items())),
             )
         )
-    rows = [("Voxels", format_shape(grid.shape[:0:-1])), *facts(recipe.gradients, record)]
+    rows = [("Voxels", format_shape(grid.shape[:0:-1])), *facts(voxelwise.scan.gradients, record)]
     return page.page(
-        f"Fibres of {recipe.inputs.name}",
+        f"Fibres of {inputs.name}",
         page.table(rows),
         "Red is left to right, green front to back, and blue up and down. The subject's right is "
         "on the right. Each line is one fibre of a voxel in the white frame. If lines do not run "

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.fibres.gradients import Gradients
+from volseg.apps.fibres.settings import B0_THRESHOLD
 from volseg.apps.fibres.sphere import monomials
 from volseg.core.grid import Grid
 from volseg.errors import InputError, warn
 from volseg.io.paths import is_url, local_path, split_suffix
 
-B0_THRESHOLD = 100.0  # HCP's 7 T protocol has unweighted volumes at 55 to 65 s/mm²
 MIN_DIRECTIONS = 12  # six for a tensor, and as many again to measure the noise
 MAX_B = 1e6
 MAX_TABLE_BYTES = 2**24

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from volseg.apps.convert.recipe import Copy
 from volseg.apps.scribbles import paints
 from volseg.apps.scribbles.placing import placement_of
 from volseg.apps.scribbles.strokes import MAX_LABEL, Strokes, runs
@@ -30,7 +31,7 @@ from volseg.io.paths import Location, local_path
 from volseg.io.scratch import Scratch, cache
 from volseg.io.selection import Selection
 from volseg.io.volume import Volume
-from volseg.run import Copy, Saving
+from volseg.run import Saving
 
 FORMAT = "volseg-strokes"
 MAX_CLASSES, MAX_RUNS, MAX_JSON_BYTES = 255, 2**21, 2**27
@@ -79,7 +80,7 @@ def read_scribbles(
     placement = placement_of(volume, inputs)
     own = volume.source
     if not isinstance(own, Strokes):
-        with Scratch(local_path(selection.scratch) if selection.scratch else None) as scratch:
+        with Scratch(selection.scratch) as scratch:
             own = _scan(cache(volume, runner, scratch), runner)
     placed = own.placed(placement, inputs.grid.shape)
     if len(own.boxes) and not len(placed.boxes):
@@ -177,10 +178,9 @@ def write_strokes(
     if path.suffix.lower() != ".json":
         classes = describe_classes(strokes.labels, strokes.names)
         outputs = label_outputs(strokes.labels or (1,), ("label",))
-        recipe = Copy(Inputs((Volume(strokes, grid, "the strokes"),)), grid, outputs, classes)
-        Saving.to(
-            location, recipe, runner, Storage(), overwrite=overwrite, also_read=inputs.paths
-        ).run()
+        painted = Inputs((Volume(strokes, grid, "the strokes"),)).protecting(*inputs.paths)
+        recipe = Copy(painted, grid, outputs, classes)
+        Saving.to(location, recipe, runner, Storage(), overwrite=overwrite).run()
         return
     refuse_inputs(path, str(location), inputs.paths)
     if path.exists():

@@ -8,11 +8,9 @@ from typing import Any
 from volseg.apps.scribbles.fused import Fused
 from volseg.apps.scribbles.paper import Paper
 from volseg.apps.scribbles.strokes import MAX_LABEL
-from volseg.apps.stored_model import StoredModel
+from volseg.apps.stored_model import SCRIBBLES_FORMAT, StoredModel
 from volseg.errors import InputError
 
-FORMAT = f"{StoredModel.format}-of-scribbles"
-KEY = "scribble_model"  # in an output's record, and in a dataset's attributes
 METHODS: dict[str, Any] = {"auto": Fused, "msl": Paper}
 
 
@@ -28,7 +26,7 @@ class ScribbleModel(StoredModel):
         One for each label; empty where a class has none.
     """
 
-    format = FORMAT
+    format = SCRIBBLES_FORMAT
     labels: tuple[int, ...]
     names: tuple[str, ...]
     learnt: Fused | Paper

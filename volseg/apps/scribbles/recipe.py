@@ -12,7 +12,8 @@ from volseg.apps.scribbles.distance import Interpolated
 from volseg.apps.scribbles.files import Scribbles, describe_classes
 from volseg.apps.scribbles.fused import EXAMPLES, Fused, Scorer
 from volseg.apps.scribbles.mixing import MAX_COMPONENTS
-from volseg.apps.scribbles.model import KEY, METHODS, ScribbleModel
+from volseg.apps.scribbles.model import METHODS, ScribbleModel
+from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.paper import Paper
 from volseg.apps.scribbles.study import Study
 from volseg.apps.scribbles.texture import Scales
@@ -20,16 +21,18 @@ from volseg.apps.scribbles.weighing import Examples
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
 from volseg.apps.segment.methods import Method, checked_count
 from volseg.apps.segment.recipe import label_outputs, voxel_of
+from volseg.apps.stored_model import SCRIBBLES_KEY
 from volseg.core import regions
-from volseg.core.grid import Grid
 from volseg.engine.block import Block
-from volseg.engine.job import Job, Output
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.runner import Runner
 from volseg.errors import InputError, warn
 from volseg.filters.base import Filter, Surroundings, Voxel
 from volseg.filters.membrane import Membrane
 from volseg.filters.spec import as_filter
 from volseg.io.inputs import Inputs, digest
+from volseg.io.output.workspace import Record
+from volseg.run import Recipe
 
 CERTAIN = 1e4  # the lead of a stroked voxel's own class
 ALL_EXAMPLES = 2**18
@@ -69,21 +72,26 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Scribbling:
-    inputs: Inputs
-    scribbles: Scribbles | None
-    model: ScribbleModel | None = None
-    asked: Settings = dataclasses.field(default_factory=Settings)
-    names: tuple[str, ...] = ("label",)
+class AppliedModel:
+    """A model of scribbles, with what applies it to one image."""
+
+    model: ScribbleModel
+    scorer: Scorer | Paper
+    near: Interpolated | None = None  # how near each class's strokes are
+
+
+@dataclass(frozen=True)
+class Scribbling(Recipe[AppliedModel]):
+    teacher: Scribbles | ScribbleModel  # strokes on this image, or what others have taught
+    asked: Settings
     slices: bool = False
-    scorer: Scorer | Paper | None = None
-    near: Interpolated | None = None
 
     def __post_init__(self) -> None:
-        if self.scribbles:
-            self.scribbles.check()
-        label_outputs(self.labels, self.names)
-        channels, model = self.inputs.joined().source.channels, self.model
+        if isinstance(self.teacher, Scribbles):
+            self.teacher.check()
+        super().__post_init__()
+        channels = self.inputs.joined().source.channels
+        model = self.teacher if isinstance(self.teacher, ScribbleModel) else None
         if self.asked.method == "msl":
             paper.check_size(len(self.labels), channels)
         if model and model.channels != channels:
@@ -99,56 +107,48 @@ class Scribbling:
             )
 
     @property
-    def grid(self) -> Grid:
-        return self.inputs.grid.without_channels()
-
-    @property
     def voxel(self) -> Voxel:
         return voxel_of(self.inputs.grid, self.slices)
 
     @property
     def labels(self) -> tuple[int, ...]:
-        if self.model:
-            return self.model.labels
-        assert self.scribbles is not None
-        return self.scribbles.strokes.labels
+        teacher = self.teacher
+        return teacher.strokes.labels if isinstance(teacher, Scribbles) else teacher.labels
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
-        return label_outputs(self.labels, self.names)
+    def offered(self) -> tuple[Output, ...]:
+        return label_outputs(self.labels)
 
-    def settings(self) -> dict[str, Any]:
-        asked = {**vars(self.asked), "filter": self.asked.filter and str(self.asked.filter)}
-        if self.scribbles:
-            return {
-                **asked,
-                "slices": self.slices,
-                "scribbles": digest(self.scribbles.strokes.stamp()),
-            }
-        assert self.model is not None
-        return {**asked, "slices": self.slices, "model": digest(self.model.to_dict())}
+    def request(self) -> Record:
+        filter = self.asked.filter and str(self.asked.filter)
+        asked = {**vars(self.asked), "filter": filter, "slices": self.slices}
+        if isinstance(self.teacher, Scribbles):
+            return {**asked, "scribbles": digest(self.teacher.strokes.stamp())}
+        return {**asked, "model": digest(self.teacher.to_dict())}
 
-    def details(self) -> dict[str, Any]:
-        assert self.model is not None
-        return {KEY: self.model.to_dict(), "names": list(self.model.names)}
+    def fit(self, runner: Runner) -> AppliedModel:
+        if isinstance(self.teacher, ScribbleModel):
+            return self._applied(self.teacher, runner)
+        lesson = Lesson(self.inputs, self.teacher, self.asked.seed)
+        if self.asked.method == "msl":
+            return lesson.by_paper(Scales.of(self.voxel), self._filter(None), runner)
+        known = Study.of(self.inputs, self.voxel, self.asked.seed, runner)
+        places = np.append(known.places, lesson.places)
+        return lesson.by_default(known, known.texture_at(self.inputs, places, runner))
 
-    def resumed(self, record: dict[str, Any]) -> Scribbling:
-        model = ScribbleModel.from_dict(record[KEY])
-        if model == self.model:
-            return self
-        return dataclasses.replace(self, model=model, scorer=None, near=None)
+    def record(self, model: AppliedModel) -> Record:
+        return {SCRIBBLES_KEY: model.model.to_dict(), "names": list(model.model.names)}
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> Scribbling:
-        ready = dataclasses.replace(self, inputs=inputs)
-        if self.scorer:
-            return ready
-        if self.scribbles is None:
-            return ready._applied(runner)
-        return ready._by_paper(runner) if self.asked.method == "msl" else ready._by_default(runner)
+    def restore(self, record: Record, runner: Runner) -> AppliedModel:
+        """The distances from the strokes are not stored, and are found again."""
+        model = ScribbleModel.from_dict(record[SCRIBBLES_KEY])
+        if not (isinstance(self.teacher, Scribbles) and isinstance(model.learnt, Fused)):
+            return self._applied(model, runner)
+        overview = study.overview_of(self.inputs, model.learnt.mixing, self.voxel, runner)
+        return Lesson(self.inputs, self.teacher, self.asked.seed).guided(model.learnt, overview)
 
-    def _applied(self, runner: Runner) -> Scribbling:
-        assert self.model is not None
-        inputs, learnt = self.inputs, self.model.learnt
+    def _applied(self, model: ScribbleModel, runner: Runner) -> AppliedModel:
+        inputs, learnt = self.inputs, model.learnt
         values = study.drawn(inputs, learnt.scales, self.asked.seed, runner, distinct=1)[1]
         if not learnt.mixing.suits(values):
             warn(
@@ -156,71 +156,91 @@ class Scribbling:
                 "Bring them to the same scale, or paint this image."
             )
         if isinstance(learnt, Fused):
-            return dataclasses.replace(self, scorer=learnt.unguided())
-        learnt = dataclasses.replace(learnt, filter=self.asked.filter or learnt.filter)
-        return dataclasses.replace(self, scorer=learnt)
+            return AppliedModel(model, learnt.unguided())
+        return AppliedModel(model, dataclasses.replace(learnt, filter=self._filter(model)))
 
-    def _by_paper(self, runner: Runner) -> Scribbling:
-        if self.model:
-            return self._applied(runner)
-        scales, sources = Scales.of(self.voxel), self.inputs.sources()
-        values = study.drawn(self.inputs, scales, self.asked.seed, runner)[1]
-        features, places = paper.Sources.of(values, scales), self.places()
-        found = study.features_at(
-            sources, places[0], features.at, features.halo, paper.VOXEL_BYTES, runner
-        )
-        examples, limits = self._examples(*places, found), features.limits(sources, runner)
-        learnt = Paper.learnt(features, limits, examples.features, examples.classes, self._filter)
-        return dataclasses.replace(self, model=self._model(learnt), scorer=learnt)
-
-    @property
-    def _filter(self) -> Filter:
-        if self.asked.filter is None and self.model and isinstance(self.model.learnt, Paper):
-            return self.model.learnt.filter
+    def _filter(self, model: ScribbleModel | None) -> Filter:
+        """Of the method msl."""
+        if self.asked.filter is None and model and isinstance(model.learnt, Paper):
+            return model.learnt.filter
         stiffness = tuple(paper.STIFFNESS * part**2 for part in Scales.of(self.voxel).aspect)
         return self.asked.filter or Membrane(stiffness)
 
-    def _by_default(self, runner: Runner) -> Scribbling:
-        inputs, places = self.inputs, self.places()
-        if self.model:  # Resuming keeps the model, and finds the distances again.
-            learnt = self.model.learnt
-            assert isinstance(learnt, Fused)
-            return self._guided(
-                learnt, study.overview_of(inputs, learnt.mixing, self.voxel, runner), *places
-            )
-        known = Study.of(inputs, self.voxel, self.asked.seed, runner)
-        found = known.texture_at(inputs, np.append(known.places, places[0]), runner)
-        return self.taught(known, *places, found)
+    def outline(self) -> JobOutline:
+        outline = self._outline(self.teacher if isinstance(self.teacher, ScribbleModel) else None)
+        nearness = 0 if self.asked.method == "msl" else 4 * len(self.labels)  # not yet a source
+        per_voxel = outline.workspace_per_voxel + nearness
+        return dataclasses.replace(outline, workspace_per_voxel=per_voxel)
 
-    def places(self) -> tuple[np.ndarray, np.ndarray]:
-        """The stroked voxels to learn from, as rising flat indices, and their classes from 0."""
-        assert self.scribbles is not None
+    def _outline(self, model: ScribbleModel | None) -> JobOutline:
+        sources, voxel, count = self.inputs.sources(), self.voxel, len(self.labels)
+        image, scales = sources["image"], model.learnt.scales if model else Scales.of(voxel)
+        if isinstance(self.teacher, Scribbles):
+            sources["strokes"] = self.teacher.strokes
+        if self.asked.method == "msl":
+            tensor = paper.Sources.of(np.zeros((1, 1)), scales).halo
+            halo = tuple(np.add(tensor, self._filter(model).checked_halo(voxel)).tolist())
+            per_voxel = paper.VOXEL_BYTES + 16 * count
+            fixed = 32 * count * paper.BINS ** min(image.channels, 3)
+        else:
+            halo, components = fused.widest_halo(scales, voxel), min(image.channels, MAX_COMPONENTS)
+            per_voxel = fused.voxel_bytes(scales, count, components, image.shape)
+            fixed = 2**18 * count
+        return JobOutline(
+            "segment",
+            sources,
+            self.outputs,
+            halo=(0, *halo),
+            masked=True,
+            preparing=SAMPLE_BYTES,
+            workspace=fixed,
+            workspace_per_voxel=per_voxel,
+        )
+
+    def job(self, model: AppliedModel) -> Job:
+        names = tuple(output.name for output in self.outputs)
+        job = self._outline(model.model).job(
+            Labelling(model.scorer, self.voxel, self.labels, names)
+        )
+        nearness = {"nearness": model.near} if model.near else {}
+        return dataclasses.replace(job, sources={**job.sources, **nearness})
+
+
+class Lesson:
+    """A sample of the stroked voxels, and the models that can be learnt from it."""
+
+    def __init__(self, inputs: Inputs, scribbles: Scribbles, seed: int) -> None:
+        self.inputs, self.scribbles, self.seed = inputs, scribbles, seed
+        self.labels = scribbles.strokes.labels
         most = min(EXAMPLES, ALL_EXAMPLES // len(self.labels))
-        places, labels = self.scribbles.strokes.sample(most, self.asked.seed)
-        return places, np.searchsorted(self.labels, labels)
+        self.places, labels = scribbles.strokes.sample(most, seed)  # as rising flat indices
+        self.classes = np.searchsorted(self.labels, labels)  # counted from 0
+        self.points = np.stack(np.unravel_index(self.places, inputs.grid.shape)[1:], 1)
 
-    def taught(
-        self, known: Study, places: np.ndarray, classes: np.ndarray, features: np.ndarray
-    ) -> Scribbling:
-        """Prepared by the default method, from the features at the study's places and at ours."""
+    def by_paper(self, scales: Scales, filter: Filter, runner: Runner) -> AppliedModel:
+        sources = self.inputs.sources()
+        features = paper.Sources.of(study.drawn(self.inputs, scales, self.seed, runner)[1], scales)
+        found = study.features_at(
+            sources, self.places, features.at, features.halo, paper.VOXEL_BYTES, runner
+        )
+        examples, limits = self._examples(found), features.limits(sources, runner)
+        learnt = Paper.learnt(features, limits, examples.features, examples.classes, filter)
+        return AppliedModel(self._model(learnt), learnt)
+
+    def by_default(self, known: Study, features: np.ndarray) -> AppliedModel:
+        """From the features at the study's places, and then at our own."""
         sample, own = np.split(features, [len(known.places)])
-        learnt = Fused.learnt(known, sample, self._examples(places, classes, own), self.asked.seed)
-        return self._guided(learnt, known.overview, places, classes)
+        learnt = Fused.learnt(known, sample, self._examples(own), self.seed)
+        return self.guided(learnt, known.overview)
 
-    def _guided(
-        self, learnt: Fused, overview: Any, places: np.ndarray, classes: np.ndarray
-    ) -> Scribbling:
-        scorer, near = learnt.guided(overview, self._points(places), classes, self.grid.shape)
-        return dataclasses.replace(self, model=self._model(learnt), scorer=scorer, near=near)
+    def guided(self, learnt: Fused, overview: Overview | None) -> AppliedModel:
+        scorer, near = learnt.guided(overview, self.points, self.classes, self.inputs.grid.shape)
+        return AppliedModel(self._model(learnt), scorer, near)
 
-    def _points(self, places: np.ndarray) -> np.ndarray:
-        return np.stack(np.unravel_index(places, self.grid.shape)[1:], 1)
-
-    def _examples(self, places: np.ndarray, classes: np.ndarray, features: np.ndarray) -> Examples:
-        assert self.scribbles is not None
+    def _examples(self, features: np.ndarray) -> Examples:
         usable, name = ~np.isnan(features[:, 0]), self.scribbles.name
-        counts = np.bincount(classes[usable], minlength=len(self.labels))
-        where = "outside the mask, or on" * (self.inputs.mask is not None) or "on"
+        counts = np.bincount(self.classes[usable], minlength=len(self.labels))
+        where = "outside the mask, or on" if self.inputs.mask else "on"
         if not counts.all():
             raise InputError(
                 f"Every stroke of class {self.labels[counts.argmin()]} in {name} lies {where} "
@@ -228,58 +248,23 @@ class Scribbling:
             )
         if usable.mean() < 0.5:
             warn(f"Most strokes in {name} lie {where} voxels that are not finite, and are ignored.")
-        return Examples(self._points(places), classes, features)[usable]
+        return Examples(self.points, self.classes, features)[usable]
 
     def _model(self, learnt: Fused | Paper) -> ScribbleModel:
-        assert self.scribbles is not None
         names = describe_classes(self.labels, self.scribbles.strokes.names)["names"]
         return ScribbleModel(self.labels, tuple(names), learnt)
-
-    def job(self) -> Job:
-        """Before it is prepared, the job serves only to plan with."""
-        sources, voxel, count = self.inputs.sources(), self.voxel, len(self.labels)
-        image = sources["image"]
-        scales = self.model.learnt.scales if self.model else Scales.of(voxel)
-        if self.scribbles:
-            sources["strokes"] = self.scribbles.strokes
-        if self.near:
-            sources["nearness"] = self.near
-        if self.asked.method == "msl":
-            tensor = paper.Sources.of(np.zeros((1, 1)), scales).halo
-            halo = tuple(np.add(tensor, self._filter.checked_halo(voxel)).tolist())
-            per_voxel, fixed = (
-                paper.VOXEL_BYTES + 16 * count,
-                32 * count * paper.BINS ** min(image.channels, 3),
-            )
-        else:
-            halo, components = fused.widest_halo(scales, voxel), min(image.channels, MAX_COMPONENTS)
-            per_voxel = fused.voxel_bytes(scales, count, components, image.shape)
-            per_voxel, fixed = per_voxel + 4 * count * (self.scorer is None), 2**18 * count
-        function = Labelling(self.scorer, voxel, self.labels, self.names)
-        return Job(
-            "segment",
-            sources,
-            function,
-            self.outputs,
-            halo=(0, *halo),
-            masked=True,
-            preparing=0 if self.scorer else SAMPLE_BYTES,
-            workspace=fixed,
-            workspace_per_voxel=per_voxel,
-        )
 
 
 @dataclass(frozen=True)
 class Labelling:
     """The block function. Besides the image, it reads any "strokes" and their "nearness"."""
 
-    scorer: Scorer | Paper | None
+    scorer: Scorer | Paper
     voxel: Voxel
     labels: tuple[int, ...]
     names: tuple[str, ...]
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
-        assert self.scorer is not None
         inside, keep, strokes = block.valid(), block.keep, block.get("strokes")
         around = Surroundings(inside, self.voxel)
         layers = self.scorer(block["image"], around, keep, block.get("nearness"))

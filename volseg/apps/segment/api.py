@@ -4,28 +4,33 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from volseg.apps.masking import open_inputs
-from volseg.apps.scribbles import api
+from volseg import run
 from volseg.apps.scribbles.model import ScribbleModel
+from volseg.apps.segment.choices import Bias, Covariance, Family, MethodName, Preset
 from volseg.apps.segment.cylinder import CylinderSearch
-from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
-from volseg.apps.segment.recipe import Segmentation, beside_priors
-from volseg.errors import InputError
-from volseg.io.output.writer import Block
+from volseg.apps.segment.opening import checked_settings, open_segmentation
+from volseg.apps.segment.recipe import Segmentation
+from volseg.apps.stored_model import SCRIBBLES_KEY
+from volseg.engine.plan import BlockShape
+from volseg.engine.runner import Runner, open_runner
+from volseg.filters.base import Filter
+from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing
-from volseg.lazy_results import as_names, checked, lazy_dataset, prepared
+from volseg.lazy_results import as_names, lazy_dataset
+from volseg.run import Fitted, Recipe
 
 
 def fit(
-    image: Any,
+    image: Image,
     classes: int | Literal["auto"] | Model | None = None,
     *,
-    scribbles: Any = None,
-    mask: Any = None,
-    priors: Any = None,
+    scribbles: Image | None = None,
+    mask: Image | None = None,
+    priors: Image | None = None,
     slices: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
@@ -33,9 +38,27 @@ def fit(
     workers: int | None = None,
     progress: bool = False,
     scratch: Location | None = None,
-    **settings: Any,
-) -> Any:
-    """Fit one model to a whole image.
+    means: ArrayLike | None = None,
+    thresholds: ArrayLike | None = None,
+    adapt: bool = False,
+    bias: Bias | bool | None = None,
+    label_padding: bool = False,
+    preset: Preset | None = None,
+    method: MethodName | None = None,
+    filter: Filter | str | None = None,
+    temperature: float | None = None,
+    steps: int | None = None,
+    family: Family | None = None,
+    covariance: Covariance | None = None,
+    noise: float | Sequence[float] | None = None,
+    blur: float | Sequence[float] | None = None,
+    correlation: float | Sequence[float] | None = None,
+    coupling: float | None = None,
+    sweeps: int | None = None,
+    every_voxel: bool = False,
+    seed: int = 0,
+) -> Model | ScribbleModel:
+    """Fit one model to a whole image. What is not given is chosen from the image.
 
     Parameters
     ----------
@@ -64,8 +87,6 @@ def fit(
         Show progress with a time estimate.
     scratch : str or path, optional
         Where to unpack a file that has no random access.
-    **settings
-        Any of the following. What is not given is chosen from the image.
 
     Other Parameters
     ----------------
@@ -110,39 +131,61 @@ def fit(
     Model, or ScribbleModel if there are scribbles
         A Model's ``verdict`` is ``"good"``, or ``"doubtful"`` for the reasons in its ``doubts``.
     """
-    if scribbles is not None:
-        selection, given = Selection(axes, spacing, scratch=scratch), (scribbles, classes, None)
-        running, settings = (workers, memory, progress), {**settings, "priors": priors}
-        return api.fitted(image, given, mask, selection, slices, running, settings).model
-    if classes is None and not _fixes_classes(settings):
-        raise InputError("Give a number such as classes=3, or means, thresholds or scribbles.")
-    inputs = open_inputs(image, mask, Selection(axes, spacing, scratch=scratch))
-    recipe = Segmentation(
-        beside_priors(inputs, priors), Fitting(classes, **settings), slices=slices
+    settings, selection = (
+        checked_settings(None, locals()),
+        Selection(axes, spacing, scratch=scratch),
     )
-    model = prepared(recipe, workers, memory, progress, scratch).model
-    assert model is not None
-    return model
+    with open_runner(workers, memory, progress) as runner:
+        recipe = open_segmentation(
+            image,
+            selection,
+            runner,
+            settings,
+            mask=mask,
+            priors=priors,
+            teacher=scribbles,
+            slices=slices,
+        )
+        model = run.fit(recipe, runner, scratch).model
+    return model if isinstance(model, Model) else model.model
 
 
 def segment(
-    image: Any,
+    image: Image,
     model: Model | ScribbleModel | None = None,
     *,
     classes: int | Literal["auto"] | None = None,
-    scribbles: Any = None,
-    mask: Any = None,
-    priors: Any = None,
+    scribbles: Image | None = None,
+    mask: Image | None = None,
+    priors: Image | None = None,
     outputs: str | Sequence[str] = "label",
     slices: bool = False,
     axes: str | None = None,
     spacing: Spacing | None = None,
-    block: Block = None,
+    block: BlockShape = None,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
     scratch: Location | None = None,
-    **settings: Any,
+    means: ArrayLike | None = None,
+    thresholds: ArrayLike | None = None,
+    adapt: bool = False,
+    bias: Bias | bool | None = None,
+    label_padding: bool = False,
+    preset: Preset | None = None,
+    method: MethodName | None = None,
+    filter: Filter | str | None = None,
+    temperature: float | None = None,
+    steps: int | None = None,
+    family: Family | None = None,
+    covariance: Covariance | None = None,
+    noise: float | Sequence[float] | None = None,
+    blur: float | Sequence[float] | None = None,
+    correlation: float | Sequence[float] | None = None,
+    coupling: float | None = None,
+    sweeps: int | None = None,
+    every_voxel: bool = False,
+    seed: int = 0,
 ) -> xr.Dataset:
     """Label every voxel. A model is fitted now, or a given one checked; the labels are lazy.
 
@@ -156,8 +199,8 @@ def segment(
         Any of ``"label"``, ``"probability"`` and ``"confidence"``.
     block : int or tuple of int, optional
         The shape along (z, y, x) of the pieces to compute. It never changes the result.
-    classes, scribbles, mask, priors, slices, axes, spacing, **settings
-        As for `fit`.
+    classes, scribbles, mask, priors, slices, axes, spacing
+        As for `fit`, and so are the keywords from `means` on.
     memory, workers, progress, scratch
         As for `fit`, and used only while fitting.
 
@@ -179,32 +222,50 @@ def segment(
     >>> bool((labels == truth + 1).mean() > 0.98)
     True
     """
-    names = as_names(outputs)
-    if scribbles is not None or isinstance(model, ScribbleModel):
-        selection, given = Selection(axes, spacing, scratch=scratch), (scribbles, classes, model)
-        running, settings = (workers, memory, progress), {**settings, "priors": priors}
-        taught = api.fitted(image, given, mask, selection, slices, running, settings, names)
-        return api.dataset_of(taught, image, block, spacing is not None)
-    if (model is None) == (classes is None and not _fixes_classes(settings)) or not isinstance(
-        model, Model | None
-    ):
-        raise InputError(
-            "Give either a Model, from volseg.fit or Model.from_json, or the keyword classes=3."
+    settings, selection = (
+        checked_settings(model, locals()),
+        Selection(axes, spacing, scratch=scratch),
+    )
+    with open_runner(workers, memory, progress) as runner:
+        recipe = open_segmentation(
+            image,
+            selection,
+            runner,
+            settings,
+            mask=mask,
+            priors=priors,
+            teacher=model or scribbles,
+            slices=slices,
+            names=as_names(outputs),
         )
-    inputs = open_inputs(image, mask, Selection(axes, spacing, scratch=scratch))
-    fitting = Fitting(model or classes, **settings)
-    recipe = Segmentation(beside_priors(inputs, priors), fitting, names, slices)
-    if recipe.model is None or isinstance(inputs.mask, CylinderSearch):
-        recipe = prepared(recipe, workers, memory, progress, scratch)
-    else:
-        recipe = checked(recipe, workers, memory, bool(recipe.model.fingerprint))
-    assert recipe.model is not None
-    result = lazy_dataset(recipe, image, block, spacing is not None)
-    result.attrs["model"] = recipe.model.to_json()
-    if recipe.model.verdict:
-        result.attrs |= {"verdict": recipe.model.verdict, "doubts": list(recipe.model.doubts or ())}
+        fitted, checked = _fit_or_check(recipe, runner, scratch)
+    return labelled_dataset(fitted, image, block, spacing is not None, checked)
+
+
+def _fit_or_check(
+    recipe: Recipe[Any], runner: Runner, scratch: Location | None
+) -> tuple[Fitted[Any], bool]:
+    """Checking a given model reads little, so nothing is cached for it.
+
+    A user's own Dask graph may be costly, so there the check waits for `save`, and False says so.
+    """
+    given = recipe.fitting.ready if isinstance(recipe, Segmentation) else None
+    if not given or isinstance(recipe.inputs.mask, CylinderSearch):
+        return run.fit(recipe, runner, scratch), True
+    recipe = recipe.on(recipe.inputs.with_mask_found(runner))
+    if not given.fingerprint and any(image.source.in_graph for image in recipe.inputs.images):
+        return Fitted(recipe, given), False
+    return Fitted(recipe, recipe.fit(runner)), True
+
+
+def labelled_dataset(
+    fitted: Fitted[Any], image: Image, block: BlockShape, respaced: bool, checked: bool = True
+) -> xr.Dataset:
+    """The lazy result of a model of either kind, with that model among its attributes."""
+    result = lazy_dataset(fitted, image, block, respaced=respaced, checked=checked)
+    if not isinstance(model := fitted.model, Model):
+        return result.assign_attrs({SCRIBBLES_KEY: model.model.to_json()})
+    result.attrs["model"] = model.to_json()
+    if model.verdict:
+        result.attrs |= {"verdict": model.verdict, "doubts": list(model.doubts or ())}
     return result
-
-
-def _fixes_classes(settings: dict[str, Any]) -> bool:
-    return any(settings.get(name) is not None for name in ("means", "thresholds"))

@@ -5,10 +5,11 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from volseg.apps.segment.choices import COUPLING, MethodName
 from volseg.apps.segment.mean_field import MAX_COUNT, Posterior, Sweeps
 from volseg.core import regions
 from volseg.core.grid import axis_weights
@@ -20,9 +21,9 @@ from volseg.filters.spec import as_filter
 from volseg.stats.mixture import Mixture
 from volseg.stats.softmax import in_pieces, normalised, softmax, total, winners
 
-NAMES = "auto", "msl", "bf-gmm", "gmm", "gmmf"
+NAMES = get_args(MethodName)
 FLOOR = 1e-4  # of a normalised likelihood, so that one outlier cannot veto its neighbourhood
-TEMPERATURE, STEPS, COUPLING = 0.05, 8, 4.5
+TEMPERATURE, STEPS = 0.05, 8
 TINY = np.float32(1e-30)
 
 

@@ -160,6 +160,11 @@ class Model(StoredModel):
     def family(self) -> str:
         return "histogram" if self.histogram else "student" if self.degrees else "gaussian"
 
+    def __repr__(self) -> str:
+        means = np.array2string(self.means.squeeze(), precision=4, threshold=24, separator=", ")
+        facts = [f"{self.classes} classes at {' '.join(means.split())}", self.method.name]
+        return f"<Model: {'; '.join(filter(None, [*facts, self.verdict]))}>"
+
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """Each class's log-likelihood (K, n) of finite values (C, n), up to a constant."""
         if self.histogram:

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+import xarray as xr
+
 from volseg.apps.segment.api import segment
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.segment.report import report
 from volseg.engine.runner import open_runner
 from volseg.errors import InputError
+from volseg.io.inputs import Image
 from volseg.io.scratch import Scratch
-from volseg.lazy_results import recipe_behind
+from volseg.lazy_results import maker_of
 from volseg.report.page import element
 
 
@@ -20,12 +23,15 @@ class Report:
 
     html: str
 
+    def __repr__(self) -> str:
+        return f"<Report of {len(self.html):,} characters of HTML>"
+
     def _repr_html_(self) -> str:
         style = "width: 100%; height: 48rem; border: 0; resize: vertical"
         return element("iframe", srcdoc=self.html, sandbox="", style=style, title="volseg").html
 
 
-def plot(result: Any, model: Model | None = None, **options: Any) -> Report:
+def plot(result: Image, model: Model | None = None, **options: Any) -> Report:
     """Slices with their labels, the histogram, the doubt and the settings.
 
     Only the planes that are shown get computed, so it suits an image of any size.
@@ -39,12 +45,13 @@ def plot(result: Any, model: Model | None = None, **options: Any) -> Report:
     """
     if model is not None or options:
         result = segment(result, model, **options)
-    recipe = recipe_behind(next(iter(getattr(result, "data_vars", {}).values()), result))
-    if not isinstance(recipe, Segmentation):
+    array = next(iter(result.values()), None) if isinstance(result, xr.Dataset) else result
+    maker = maker_of(array)
+    if not (maker and isinstance(recipe := maker.fitted.recipe, Segmentation)):
         raise InputError(
             "Give plot an unchanged result of volseg.segment, or an image and a model."
         )
     with open_runner(None, None, False) as runner, Scratch(None) as scratch:
-        return Report(
-            report(recipe.prepared(recipe.inputs.cached(runner, scratch), runner), runner)
-        )
+        recipe = recipe.on(recipe.inputs.cached(runner, scratch))
+        model = maker.fitted.model if maker.checked else recipe.fit(runner)
+        return Report(report(recipe, model, runner))

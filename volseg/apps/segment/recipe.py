@@ -1,6 +1,7 @@
 """Segmentation as a recipe: inputs and what to fit, from which a model and jobs are made."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +14,21 @@ from volseg.apps.segment.fit.reuse import suited
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.mean_field import RING_BYTES, Posterior, Sweeps, ring_bytes
-from volseg.apps.segment.methods import reach_of
+from volseg.apps.segment.methods import Method, reach_of
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.stages import Evened, Layered, Padded
 from volseg.core.grid import Grid
-from volseg.engine.job import BlockFunction, Job, Output, check_names
+from volseg.engine.block import Sources
+from volseg.engine.job import BlockFunction, Job, JobOutline, Output
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
 from volseg.filters.base import Voxel
 from volseg.io.inputs import Inputs, digest
+from volseg.io.output.workspace import Record
 from volseg.io.selection import Selection
 from volseg.io.volume import typed_axes
+from volseg.run import Recipe
 
-OUTPUTS = ("label", "probability", "confidence")
 LAYER_COPIES = 8  # of a block's layers, that a filter and its method hold at once
 
 
@@ -50,26 +53,26 @@ def beside_priors(inputs: Inputs, priors: Any) -> Inputs:
     return inputs
 
 
-def label_outputs(labels: tuple[int, ...], names: tuple[str, ...]) -> tuple[Output, ...]:
-    check_names(names, OUTPUTS)
+def label_outputs(
+    labels: tuple[int, ...], names: Sequence[str] | None = None
+) -> tuple[Output, ...]:
     every = (
         Output("label", np.min_scalar_type(max(labels)), "label", classes=labels, main=True),
         Output("probability", np.dtype("float32"), "fraction", labels),
         Output("confidence", np.dtype("float32"), "fraction"),
     )
-    return tuple(output for output in every if output.name in names)
+    return tuple(output for output in every if names is None or output.name in names)
 
 
 @dataclass(frozen=True)
-class Segmentation:
-    inputs: Inputs  # whose companions, if it has any, are the priors
+class Segmentation(Recipe[Model]):
+    """The extras of its inputs are the priors."""
+
     fitting: Fitting
-    names: tuple[str, ...] = ("label",)
     slices: bool = False
-    fitted: Model | None = None
 
     def __post_init__(self) -> None:
-        check_names(self.names, OUTPUTS)
+        super().__post_init__()
         channels, given = self.inputs.joined().source.channels, self.fitting.given
         if given and given.channels != channels:
             raise InputError(
@@ -97,14 +100,6 @@ class Segmentation:
         self.fitting.wanted.halo(self.voxel)
 
     @property
-    def model(self) -> Model | None:
-        return self.fitted or self.fitting.ready
-
-    @property
-    def grid(self) -> Grid:
-        return self.inputs.grid.without_channels()
-
-    @property
     def voxel(self) -> Voxel:
         return voxel_of(self.inputs.grid, self.slices)
 
@@ -115,87 +110,84 @@ class Segmentation:
     @property
     def classes(self) -> int:
         """Until a fit has chosen the count, the least that it can be."""
-        chosen = self.model or self.fitting.classes
-        if chosen == "auto":
-            return max(self._priors, 2)
-        return chosen.classes if isinstance(chosen, Model) else self.fitting.count or 2
+        return self.fitting.count or max(self._priors, 2)
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
-        return label_outputs(tuple(range(1, self.classes + 1)), self.names)
+    def offered(self) -> tuple[Output, ...]:
+        return label_outputs(tuple(range(1, self.classes + 1)))
 
-    def settings(self) -> dict[str, Any]:
+    def request(self) -> Record:
         given = self.fitting.given
         named = {"model": digest(given.to_dict())} if given else {}
         return {**self.fitting.to_dict(), **named, "slices": self.slices}
 
-    def details(self) -> dict[str, Any]:
-        assert self.model is not None
-        return {"model": self.model.to_dict()}
-
-    def resumed(self, record: dict[str, Any]) -> Segmentation:
-        model, wanted = Model.from_dict(record["model"]), self.fitting.wanted
-        if not wanted.storable:
-            method = dataclasses.replace(model.method, filter=wanted.filter)
-            model = dataclasses.replace(model, method=method)
-        return dataclasses.replace(self, fitted=model)
-
-    def prepared(self, inputs: Inputs, runner: Runner) -> Segmentation:
-        """The recipe on staged inputs, with its model fitted."""
-        model, fitting = self.fitted, self.fitting
-        if model is None and fitting.given:
-            given = suited(fitting.given, inputs, fitting, self.voxel, runner)
+    def fit(self, runner: Runner) -> Model:
+        fitting = self.fitting
+        if fitting.given:
+            given = suited(fitting.given, self.inputs, fitting, self.voxel, runner)
             fitting = dataclasses.replace(fitting, classes=given, adapt=False)
-        model = model or fitting.ready or fit_model(inputs, fitting, self.voxel, runner)
-        return dataclasses.replace(self, inputs=inputs, fitted=model)
+        return fitting.ready or fit_model(self.inputs, fitting, self.voxel, runner)
 
-    def job(self) -> Job:
-        """Before the model is fitted, the job serves only to plan with."""
-        model, voxel, count = self.model, self.voxel, self.classes
-        placed = model if self.fitted else model and model.without_place()
-        sources = corrected_sources(
-            self.inputs, *(placed.field, placed.fills, placed.bar) if placed else ()
-        )
-        names, priors = tuple(output.name for output in self.outputs), bool(self._priors)
-        method = model.method if model else self.fitting.wanted.with_default_filter(voxel)
-        function: BlockFunction = _unfitted
-        if method.name == "auto":
-            usual = FIRST_COUNT if self.fitting.sweeps is None else self.fitting.sweeps
-            sweeps = (model and model.sweeps) or Sweeps(usual, window=reach_of(voxel))
-            sweeps = sweeps.along(np.ceil(reach_of(voxel)).tolist())
-            halo, passes = sweeps.halo, sweeps.count
-            function = (
-                Posterior(model.mixture, sweeps, names, priors, model.offsets)
-                if model
-                else function
-            )
-            per_voxel = 1 + 4 * count * ("confidence" in names and "probability" not in names)
-        else:
-            halo, passes = method.halo(voxel), method.sweeps
-            function = Layered(model, voxel, names, priors) if model else function
-            per_voxel = 4 * (LAYER_COPIES * count + 3 * sources["image"].channels + 12)
-        if model and model.brightness and method.name == "auto":
-            function, halo = (
-                Evened(function, model.brightness),
-                np.add(halo, model.brightness.halo).tolist(),
-            )
-            per_voxel += 8 * sources["image"].channels + 20
-        if model and model.fills:
+    def record(self, model: Model) -> Record:
+        return {"model": model.to_dict()}
+
+    def restore(self, record: Record, runner: Runner) -> Model:
+        model, wanted = Model.from_dict(record["model"]), self.fitting.wanted
+        if wanted.storable:
+            return model
+        method = dataclasses.replace(model.method, filter=wanted.filter)
+        return dataclasses.replace(model, method=method)
+
+    def outline(self) -> JobOutline:
+        if ready := self.fitting.ready:
+            return self.job(ready.without_place())
+        count = FIRST_COUNT if self.fitting.sweeps is None else self.fitting.sweeps
+        method = self.fitting.wanted.with_default_filter(self.voxel)
+        sources = corrected_sources(self.inputs)
+        return self._outline(sources, self.classes, method, self._sweeps(None, count))
+
+    def job(self, model: Model) -> Job:
+        sources = corrected_sources(self.inputs, model.field, model.fills, model.bar)
+        sweeps, priors = self._sweeps(model.sweeps), bool(self._priors)
+        outline = self._outline(sources, model.classes, model.method, sweeps)
+        names = tuple(output.name for output in outline.outputs)
+        halo, per_voxel = np.array(outline.halo), outline.workspace_per_voxel
+        function: BlockFunction = Layered(model, self.voxel, names, priors)
+        if model.method.name == "auto":
+            function = Posterior(model.mixture, sweeps, names, priors, model.offsets)
+            if model.brightness:
+                function = Evened(function, model.brightness)
+                halo[1:] += model.brightness.halo
+                per_voxel += 8 * sources["image"].channels + 20
+        if model.fills:
             function, per_voxel = Padded(function, model), per_voxel + 4
-            halo = np.add(halo, np.max([padding.halo for padding in model.fills], 0)).tolist()
-        return Job(
+            halo[1:] += np.max([padding.halo for padding in model.fills], 0)
+        job = outline.job(function)
+        return dataclasses.replace(job, halo=tuple(halo.tolist()), workspace_per_voxel=per_voxel)
+
+    def _sweeps(self, fitted: Sweeps | None, count: int = FIRST_COUNT) -> Sweeps:
+        """The default method's settings, along the axes on which this image has neighbours."""
+        reach = reach_of(self.voxel)
+        return (fitted or Sweeps(count, window=reach)).along(np.ceil(reach).tolist())
+
+    def _outline(
+        self, sources: Sources, classes: int, method: Method, sweeps: Sweeps
+    ) -> JobOutline:
+        outputs = label_outputs(tuple(range(1, classes + 1)), self.names)
+        names, channels = {output.name for output in outputs}, sources["image"].channels
+        if method.name == "auto":
+            halo, passes = sweeps.halo, sweeps.count
+            per_voxel = 1 + 4 * classes * ("confidence" in names and "probability" not in names)
+        else:
+            halo, passes = method.halo(self.voxel), method.sweeps
+            per_voxel = 4 * (LAYER_COPIES * classes + 3 * channels + 12)
+        return JobOutline(
             "segment",
             sources,
-            function,
-            self.outputs,
+            outputs,
             halo=(0, *halo),
             masked=True,
-            preparing=0 if model else SAMPLE_BYTES,
-            workspace=2
-            * max(RING_BYTES, ring_bytes(count, sources["image"].channels, passes) * 64 * 128),
+            preparing=SAMPLE_BYTES,
+            workspace=2 * max(RING_BYTES, ring_bytes(classes, channels, passes) * 64 * 128),
             workspace_per_voxel=per_voxel,
         )
-
-
-def _unfitted(*arguments: Any) -> Any:
-    raise RuntimeError("This job was made for planning, before its model was fitted.")

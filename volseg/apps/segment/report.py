@@ -9,6 +9,7 @@ import numpy as np
 from volseg.apps.segment import summary
 from volseg.apps.segment.fit import sampling
 from volseg.apps.segment.methods import reach_of
+from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.core import regions
 from volseg.core.colours import class_colour
@@ -22,11 +23,12 @@ from volseg.report.views import View
 OVERLAY = 0.4
 
 
-def report(recipe: Segmentation, runner: Runner, record: dict[str, Any] | None = None) -> str:
-    """A page for a prepared recipe. Without a finished run's record, it is a preview."""
-    model, inputs, grid = recipe.model, recipe.inputs, recipe.grid
-    assert model is not None
-    job = dataclasses.replace(recipe, names=("label", "confidence")).job()
+def report(
+    recipe: Segmentation, model: Model, runner: Runner, record: dict[str, Any] | None = None
+) -> str:
+    """A page for a recipe on cached inputs. Without a finished run's record, it is a preview."""
+    inputs, grid = recipe.inputs, recipe.grid
+    job = dataclasses.replace(recipe, names=("label", "confidence")).job(model)
     tiles = sampling.draw(inputs, job.sources["image"], 1, reach_of(recipe.voxel), 0, runner)
     bounds, values = tiles[0].bounds, np.concatenate([t.values[0][t.valid] for t in tiles])
     values = values[:: len(values) // 2**19 | 1]
@@ -44,7 +46,7 @@ def report(recipe: Segmentation, runner: Runner, record: dict[str, Any] | None =
         page.section("Slices", *_pictures(shown, grid, limits)),
     ]
     if not record:
-        seconds = views.estimate_seconds(recipe.job(), bounds, runner)
+        seconds = views.estimate_seconds(recipe.job(model), bounds, runner)
         parts[2:2] = [f"{summary.estimate(seconds, runner.slots)} The shares are the sample's."]
         outlying = views.compute(job, views.outlying(bounds), runner)
         parts.append(page.section("Centre, rim and ends", *_pictures(outlying, grid, limits)))

@@ -1,29 +1,32 @@
 """Stereo."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import xarray as xr
 
 from volseg.apps.stereo.recipe import Stereo
+from volseg.apps.stereo.settings import Method, Settings
 from volseg.apps.stereo.views import open_pair
-from volseg.io.output.writer import Block
+from volseg.engine.plan import BlockShape
+from volseg.engine.runner import open_runner
+from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection
-from volseg.lazy_results import as_names, lazy_dataset, prepared
+from volseg.lazy_results import as_names, lazy_dataset
+from volseg.run import fit
 
 
 def stereo(
-    left: Any,
-    right: Any,
+    left: Image,
+    right: Image,
     max_disparity: int,
     *,
-    min_disparity: int = 0,
-    method: Literal["auto", "paper"] = "auto",
-    refine: bool = True,
+    min_disparity: int = Settings.min_disparity,
+    method: Method = Settings.method,
+    refine: bool = Settings.refine,
     outputs: str | Sequence[str] | None = None,
     axes: str | None = None,
-    block: Block = None,
+    block: BlockShape = None,
     seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
@@ -66,6 +69,7 @@ def stereo(
     """
     inputs = open_pair(left, right, Selection(axes, scratch=scratch))
     names = None if outputs is None else as_names(outputs)
-    recipe = Stereo(inputs, min_disparity, max_disparity, method, refine, names, seed)
-    recipe = prepared(recipe, workers, memory, progress, scratch)
-    return lazy_dataset(recipe, left, block or recipe.block)
+    settings = Settings(max_disparity, min_disparity, method, refine, seed)
+    with open_runner(workers, memory, progress) as runner:
+        fitted = fit(Stereo(inputs, settings, names=names), runner, scratch)
+    return lazy_dataset(fitted, left, block)

@@ -4,23 +4,23 @@ import dataclasses
 import functools
 import numbers
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
 
 from volseg.apps.stereo.matching import Matching
 from volseg.apps.stereo.paper import BINS, MIN_SUPPORT, Layered, Tally
+from volseg.apps.stereo.settings import Settings
 from volseg.apps.stereo.views import Exposure
 from volseg.core import regions
 from volseg.core.colours import ramp
-from volseg.core.grid import Grid
 from volseg.engine import sample
 from volseg.engine.block import Block
-from volseg.engine.job import Job, Output, check_names
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.passes import Cells
 from volseg.engine.runner import Runner
 from volseg.errors import InputError
-from volseg.io.inputs import Inputs
+from volseg.io.output.workspace import Record
+from volseg.run import Recipe
 from volseg.stats.histogram import MAX_CHANNELS
 
 OUTPUTS = (
@@ -36,23 +36,22 @@ PAPER_COPIES = 7
 
 
 @dataclass(frozen=True)
-class Stereo:
-    inputs: Inputs  # from `open_pair`
-    lowest: int
-    highest: int
-    method: Literal["auto", "paper"] = "auto"
-    refine: bool = True
-    names: tuple[str, ...] | None = None  # by default, every output that the method has
-    seed: int = 0
-    exposure: Exposure | None = None  # these two are None until the views have been read
-    layered: Layered | None = None
+class StereoModel:
+    exposure: Exposure
+    matcher: Matching | Layered
+
+
+@dataclass(frozen=True)
+class Stereo(Recipe[StereoModel]):
+    """Its inputs come from `open_pair`."""
+
+    settings: Settings
 
     def __post_init__(self) -> None:
-        if self.method not in MAX_DISPARITIES:
-            raise InputError(f"The method is auto or paper, not {self.method!r}.")
-        if self.names is not None:
-            check_names(self.names, self._offered)
-        if self.method == "paper" and self._channels > MAX_CHANNELS:
+        if self.settings.method not in MAX_DISPARITIES:
+            raise InputError(f"The method is auto or paper, not {self.settings.method!r}.")
+        super().__post_init__()
+        if self.settings.method == "paper" and self._channels > MAX_CHANNELS:
             raise InputError(
                 f"The paper's method takes up to {MAX_CHANNELS} channels, and {self.inputs.name} "
                 f"have {self._channels}. Pick some with `volseg.open(channels=)`."
@@ -60,7 +59,7 @@ class Stereo:
         self._check_range()
 
     def _check_range(self) -> None:
-        lowest, highest, width = self.lowest, self.highest, self.grid.shape[3]
+        (lowest, highest), width = self._span, self.grid.shape[3]
         if not all(isinstance(end, numbers.Integral) for end in (lowest, highest)):
             problem = "do not end in whole numbers. Round the range outwards"
         elif lowest >= highest:
@@ -70,9 +69,9 @@ class Stereo:
                 f"are impossible: {self.inputs.name} are {width} pixels wide. "
                 "Give the least and the most by which a point shifts between them"
             )
-        elif highest - lowest >= MAX_DISPARITIES[self.method]:
+        elif highest - lowest >= MAX_DISPARITIES[self.settings.method]:
             problem = (
-                f"pass this method's limit of {MAX_DISPARITIES[self.method]:,}. "
+                f"pass this method's limit of {MAX_DISPARITIES[self.settings.method]:,}. "
                 "Narrow the range, or shrink the views"
             )
         else:
@@ -80,8 +79,14 @@ class Stereo:
         raise InputError(f"Disparities from {lowest} to {highest} {problem}.")
 
     @property
-    def _offered(self) -> list[str]:
-        return [out.name for out in OUTPUTS if (self.method, out.name) != ("paper", "occlusion")]
+    def _span(self) -> tuple[int, int]:
+        return self.settings.min_disparity, self.settings.max_disparity
+
+    @property
+    def offered(self) -> tuple[Output, ...]:
+        return tuple(
+            out for out in OUTPUTS if (self.settings.method, out.name) != ("paper", "occlusion")
+        )
 
     @property
     def _channels(self) -> int:
@@ -89,88 +94,80 @@ class Stereo:
 
     @property
     def block(self) -> int | None:
-        """The block to use unless the user names one."""
-        return PAPER_BLOCK if self.method == "paper" else None
+        return PAPER_BLOCK if self.settings.method == "paper" else None
 
-    @property
-    def grid(self) -> Grid:
-        return self.inputs.grid.without_channels()
+    def request(self) -> Record:
+        asked = {name: vars(self.settings)[name] for name in ("method", "refine", "seed")}
+        return {"disparities": list(map(int, self._span)), **asked}
 
-    @property
-    def outputs(self) -> tuple[Output, ...]:
-        return tuple(out for out in OUTPUTS if out.name in (self.names or self._offered))
+    def fit(self, runner: Runner) -> StereoModel:
+        tiles = sample.draw(self.inputs.sources(), runner, self.settings.seed, (0, 1, 1))
+        if not tiles:
+            raise InputError(f"{self.inputs.name} have no finite pixel in common. Check the files.")
+        names = [view.name for view in self.inputs.images]
+        return self._with_matcher(Exposure.of(tiles, self._channels, names), runner)
 
-    def settings(self) -> dict[str, Any]:
-        asked = {"method": self.method, "refine": self.refine, "seed": self.seed}
-        return {"disparities": [int(self.lowest), int(self.highest)], **asked}
+    def record(self, model: StereoModel) -> Record:
+        kept = {"layers": model.matcher.disparities} if isinstance(model.matcher, Layered) else {}
+        return {"exposure": dataclasses.asdict(model.exposure), **kept}
 
-    def details(self) -> dict[str, Any]:
-        assert self.exposure is not None
-        kept = {"layers": self.layered.disparities} if self.layered else {}
-        return {"exposure": dataclasses.asdict(self.exposure), **kept}
-
-    def resumed(self, record: dict[str, Any]) -> Stereo:
+    def restore(self, record: Record, runner: Runner) -> StereoModel:
         """The paper's histograms are too large to store, and are counted again."""
-        return dataclasses.replace(self, exposure=Exposure(**record["exposure"]))
+        return self._with_matcher(Exposure(**record["exposure"]), runner)
 
-    def prepared(self, inputs: Inputs, runner: Runner) -> Stereo:
-        ready = dataclasses.replace(self, inputs=inputs)
-        if ready.exposure is None:
-            tiles = sample.draw(inputs.sources(), runner, self.seed, (0, 1, 1))
-            if not tiles:
-                raise InputError(f"{inputs.name} have no finite pixel in common. Check the files.")
-            names = [view.name for view in inputs.images]
-            ready = dataclasses.replace(ready, exposure=Exposure.of(tiles, self._channels, names))
-        if self.method == "paper" and self.layered is None:
-            layered = self._every_layer.pruned(ready._tally(runner))
-            if self.refine:
-                tally = dataclasses.replace(ready, layered=layered)._tally(runner)
-                layered = layered.refining(tally)
-            ready = dataclasses.replace(ready, layered=layered)
-        return ready
+    def _with_matcher(self, exposure: Exposure, runner: Runner) -> StereoModel:
+        matcher = self._full_range
+        if isinstance(matcher, Layered):
+            matcher = matcher.pruned(self._tally(matcher, exposure, runner))
+            if self.settings.refine:
+                matcher = matcher.refining(self._tally(matcher, exposure, runner))
+        return StereoModel(exposure, matcher)
 
     @property
-    def _every_layer(self) -> Layered:
-        return Layered(tuple(range(self.lowest, self.highest + 1)))
+    def _full_range(self) -> Matching | Layered:
+        """The matcher that tries every disparity."""
+        lowest, highest = map(int, self._span)
+        if self.settings.method == "paper":
+            return Layered(tuple(range(lowest, highest + 1)))
+        return Matching(lowest, highest - lowest + 1)
 
-    def _tally(self, runner: Runner) -> Tally:
+    def _tally(self, matcher: Layered, exposure: Exposure, runner: Runner) -> Tally:
         """A pass over the whole pair. Counts are the same however it is cut."""
-        assert self.exposure is not None
-        tally = functools.partial(_tally_of, self.layered or self._every_layer, self.exposure)
-        counting = self.job().as_pass("count", tally)
+        tally = functools.partial(_tally_of, matcher, exposure)
+        counting = self.job(StereoModel(exposure, matcher)).as_pass("count", tally)
         for edge in (PAPER_BLOCK >> halvings for halvings in range(4)):
             cell = (1, 1, edge, edge)
             if counting.block_bytes(cell) <= runner.task_memory(1):
                 break
         return counting.reduce(runner, Cells(regions.whole(counting.shape), cell))
 
-    def job(self) -> Job:
-        """Before the views have been read, the job serves only to plan with."""
-        sources, count = self.inputs.sources(), int(self.highest - self.lowest) + 1
+    def outline(self) -> JobOutline:
+        return self._outline(self._full_range)
+
+    def _outline(self, matcher: Matching | Layered) -> JobOutline:
+        sources, width = self.inputs.sources(), self.grid.shape[3]
         per_voxel = 8 * sources["image"].channels + sources["image"].voxel_bytes
-        method: Matching | Layered
-        if self.method == "paper":
-            method = self.layered or self._every_layer
-            layers = len(method.disparities)
+        if isinstance(matcher, Layered):
+            layers = len(matcher.disparities)
             workspace = 36 * min(layers, round(1 / MIN_SUPPORT)) * BINS**self._channels
             per_voxel += 4 * PAPER_COPIES * layers + 100 * self._channels
             # The filters pad their copies.
-            workspace += 40 * min(self.grid.shape[3], 2 * PAPER_BLOCK) * per_voxel
+            workspace += 40 * min(width, 2 * PAPER_BLOCK) * per_voxel
         else:
-            method = Matching(int(self.lowest), count)
-            workspace = method.workspace(self.grid.shape[3], self._channels)
-            per_voxel += method.workspace_per_pixel(self.grid.shape[3], self._channels)
-        names = tuple(output.name for output in self.outputs)
-        return Job(
+            workspace = matcher.workspace(width, self._channels)
+            per_voxel += matcher.workspace_per_pixel(width, self._channels)
+        return JobOutline(
             "match",
             sources,
-            _Match(method, self.exposure, (self.lowest, self.highest), names),
             self.outputs,
-            halo=(0, 0, *method.halo),
-            preparing=0 if self.exposure else SAMPLE_BYTES,
+            halo=(0, 0, *matcher.halo),
+            preparing=SAMPLE_BYTES,
             workspace=workspace,
             workspace_per_voxel=per_voxel,
         )
+
+    def job(self, model: StereoModel) -> Job:
+        return self._outline(model.matcher).job(_Match(model, self._span, self.outputs))
 
 
 def _tally_of(method: Layered, exposure: Exposure, block: Block) -> Tally:
@@ -182,19 +179,16 @@ def _tally_of(method: Layered, exposure: Exposure, block: Block) -> Tally:
 class _Match:
     """Each plane of a stack is a pair of its own."""
 
-    method: Matching | Layered
-    exposure: Exposure | None
+    model: StereoModel
     span: tuple[int, int]
-    names: tuple[str, ...]
+    outputs: tuple[Output, ...]
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
-        assert self.exposure is not None
         keep, extent = block.keep, regions.extent(block.keep)
-        outputs = [out for out in OUTPUTS if out.name in self.names]
-        results = {out.name: np.empty((out.layers, *extent), out.dtype) for out in outputs}
+        results = {out.name: np.empty((out.layers, *extent), out.dtype) for out in self.outputs}
         for plane in range(extent[0]):
-            left, right = self.exposure.views(block["image"][:, keep[0].start + plane])
-            maps = self.method(left, right, keep[1:])
+            left, right = self.model.exposure.views(block["image"][:, keep[0].start + plane])
+            maps = self.model.matcher(left, right, keep[1:])
             if "preview" in results:
                 maps["preview"] = ramp(maps["disparity"], *self.span)
             for name, result in results.items():

@@ -12,9 +12,9 @@ import numpy as np
 from volseg.core import regions
 from volseg.core.grid import Grid, from_engine, pick
 from volseg.core.progress import meter
-from volseg.engine.job import Job, Output
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.ledger import Ledger
-from volseg.engine.plan import Plan, make_plan
+from volseg.engine.plan import BlockShape, Plan, make_plan
 from volseg.engine.pyramid import FINEST, pyramid_steps
 from volseg.engine.runner import Runner
 from volseg.engine.steps import run_steps
@@ -26,8 +26,6 @@ from volseg.io.paths import GROUP_METADATA, format_module, split_suffix
 from volseg.io.record import FORMAT_VERSION
 from volseg.version import __version__
 
-Block = int | tuple[int, ...] | None
-
 
 @dataclass(frozen=True)
 class Writer:
@@ -38,7 +36,7 @@ class Writer:
     computed: tuple[Output, ...]
     storage: Storage
     runner: Runner
-    block: Block = None
+    block: BlockShape = None
     check_inputs: Callable[[], None] = dataclasses.field(default=lambda: None, kw_only=True)
 
     @property
@@ -100,7 +98,7 @@ class Writer:
         shard_bytes = layout.task_bytes(grid.shape, self.outputs)
         return ShardSink(self._targets(level), layout.shard, shard_bytes)
 
-    def plan(self, job: Job) -> Plan:
+    def plan(self, job: JobOutline) -> Plan:
         sink = self.sink()
         return make_plan(job, sink.shard, sink.shard_bytes, self.runner, self.block)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from volseg.apps.segment.choices import COUPLING
 from volseg.apps.segment.fit.imaging import Imaging
 from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.mean_field import Sweeps
-from volseg.apps.segment.methods import COUPLING
 from volseg.errors import InputError
 from volseg.filters.blur import Taps
 from volseg.stats.mixture import Mixture

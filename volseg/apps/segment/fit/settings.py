@@ -2,10 +2,11 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from volseg.apps.segment.choices import Bias, Covariance, Family, Preset
 from volseg.apps.segment.mean_field import MAX_COUNT
 from volseg.apps.segment.methods import Method, checked_count, checked_number
 from volseg.apps.segment.model import MAX_CLASSES, Model
@@ -13,12 +14,7 @@ from volseg.errors import InputError
 from volseg.filters.base import Filter
 
 Numbers = float | tuple[float, ...]
-_CHOICES: dict[str, tuple[Any, ...]] = {
-    "covariance": (None, "auto", "tied", "free"),
-    "family": (None, "gaussian", "student", "histogram"),
-    "bias": (None, "auto", "multiplicative", "radial", "edges", "none"),
-    "preset": (None, "photograph", "none"),
-}
+_CHOICES = {"covariance": Covariance, "family": Family, "bias": Bias, "preset": Preset}
 _LIMITS = {"noise": (1e-150, 1e150), "blur": (0, 5), "correlation": (-0.5, 0.95)}
 
 
@@ -60,9 +56,9 @@ class Fitting:
             settle("classes", checked_count("classes", self.classes, 2, MAX_CLASSES))
         if isinstance(self.bias, bool):
             settle("bias", "auto" if self.bias else "none")
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"The {name} is one of {', '.join(choices[1:])}, not {value!r}.")
+        for name, kind in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *(choices := get_args(kind))):
+                raise InputError(f"The {name} is one of {', '.join(choices)}, not {value!r}.")
         for name, limits in _LIMITS.items():
             if (value := getattr(self, name)) is not None:
                 values = tuple(checked_number(name, v, *limits) for v in np.ravel(value).tolist())
