@@ -4,10 +4,14 @@ import json
 import resource
 import shutil
 import signal
+import threading
 
+import dask
+import dask.array as da
 import nibabel as nib
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 import zarr
 from support import finished_shards, labels_at, noisy, snapshot, start, wait_for, write_zarr
@@ -175,14 +179,45 @@ def test_an_output_may_not_be_hold_or_enter_an_input(cli, refused, scan, tmp_pat
     assert "input" in refused("segment", scan, "-o", "out.zarr", *options)
 
 
-def test_a_graph_is_not_saved_over_the_store_that_it_reads(scan, tmp_path):
+def delayed_read(reader, *arguments):
+    """The reader runs only if the guard fails."""
+    return da.from_delayed(dask.delayed(reader)(*arguments), (4, 8, 8), "u1")
+
+
+def from_closure(array):
+    return da.zeros(array.shape, dtype="u1").map_blocks(lambda _: array[...], dtype="u1")
+
+
+GRAPHS = {
+    "volseg.open": lambda path: volseg.open(path)[1:],
+    "result": lambda path: volseg.denoise(path, sigma=1) * 2,
+    "open_zarr": lambda path: xr.open_zarr(path).label * 2,
+    "unchunked": lambda path: xr.open_dataset(path, engine="zarr").label,
+    "from_zarr": lambda path: da.from_zarr(path / "label") + 1,
+    "inlined": lambda path: da.from_array(zarr.open_array(path / "label"), inline_array=True) + 1,
+    "optimised": lambda path: dask.optimize(da.from_zarr(path / "label")[1:] + 1)[0],
+    "closure": lambda path: from_closure(zarr.open_array(path / "label")),
+    "by name": lambda path: delayed_read(zarr.load, f"{path}/"),
+    "beside a lock": lambda path: delayed_read(max, threading.Lock(), path),
+}
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_a_graph_is_not_saved_over_the_store_that_it_reads(scan, tmp_path, graph):
     output = tmp_path / "out.zarr"
     volseg.save(volseg.segment(scan, classes=3), output)
     before = snapshot(tmp_path)
-    for array in (volseg.open(output)[1:], xr.open_zarr(output).label * 2):
-        with pytest.raises(volseg.InputError, match="input"):
-            volseg.save(array, output, overwrite=True)
+    with pytest.raises(volseg.InputError, match="inputs are never changed"):
+        volseg.save(GRAPHS[graph](output), output, overwrite=True)
     assert snapshot(tmp_path) == before
+
+
+def test_a_graph_is_not_saved_over_the_file_that_it_reads(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((5, 8, 8), "u1"))
+    with pytest.raises(volseg.InputError, match="inputs are never changed"):
+        volseg.save(
+            delayed_read(tifffile.imread, tmp_path / "a.tif"), tmp_path / "a.tif", overwrite=True
+        )
 
 
 def test_python_resumes_an_unmodified_result(tmp_path, long_job, written):

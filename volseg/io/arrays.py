@@ -5,22 +5,27 @@ its exact Dask name, which any slicing or arithmetic changes; attributes would s
 """
 
 import dataclasses
+import gc
+import io
 import json
 import math
+import os
 import weakref
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.storage import FsspecStore, LocalStore
 
 from volseg.core.grid import AXES, Grid, World, from_engine, to_engine
 from volseg.engine.lazy import source_array
-from volseg.engine.source import InGraph
+from volseg.engine.source import InGraph, Source
 from volseg.errors import AmbiguousAxesError, InputError
 from volseg.io import frames
 from volseg.io.dims import axis_letters, named_axis
@@ -28,6 +33,7 @@ from volseg.io.formats.reader import Loaded, Stored, even_step, set_axis
 from volseg.io.formats.zarr_array import ZarrArray
 from volseg.io.opening import open_uncropped
 from volseg.io.output.zarr_output import coordinate_attributes
+from volseg.io.paths import local_path, split_suffix
 from volseg.io.selection import Selection
 from volseg.io.volume import FEW_PLANES, InFile, Volume, volume_of
 
@@ -52,7 +58,7 @@ def remember(array: xr.DataArray, origin: Origin) -> None:
     data = array.data
     _origins[data.name] = origin
     # Copies of a Dask array share its layers, so this lasts until the last copy is gone.
-    weakref.finalize(data.dask.layers[data.name], _origins.pop, data.name, None)
+    weakref.finalize(data.__dask_graph__().layers[data.name], _origins.pop, data.name, None)
 
 
 def origin_of(array: Any) -> Origin | None:
@@ -102,7 +108,7 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
     if isinstance(array, xr.Dataset):
         array = only_image(array, name)
     if isinstance(array, xr.DataArray):
-        if not (array.variable._in_memory or array.chunks):
+        if not (array.chunks or _is_loaded(array)):
             array = array.chunk("auto")  # xarray's own lazy arrays would load whole.
         if selection.axes is None and (folded := frames.to_fold(array)):
             volume = as_volume(frames.fold(array, folded), name, selection)
@@ -194,20 +200,57 @@ def _describe(stored: Stored, array: xr.DataArray, name: str) -> None:
         stored.world = World.from_dict(json.loads(world))
 
 
+def _is_loaded(array: xr.DataArray) -> bool:
+    """Two cuts of an array in memory are views of it; those of a lazy one are each read anew."""
+    corner = (slice(0, 1),) * array.ndim
+    return np.may_share_memory(array.variable[corner].data, array.variable[corner].data)
+
+
+class _FileFinder(cloudpickle.Pickler):
+    """Notes the files among all that a graph would send to a worker.
+
+    Pickling reaches every such object, however Dask, xarray or the user has wrapped it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.paths: set[Path] = set()
+        self.texts: set[str] = set()  # among which are files' names, and the names of Dask arrays
+
+    def persistent_id(self, value: Any) -> bool | None:
+        """True keeps the pickler out of a value."""
+        match value:
+            case str() | os.PathLike():
+                self.texts.add(os.fsdecode(value))
+            case Source() if not value.in_graph:
+                self.paths.update(value.paths)
+            case zarr.Array(store=LocalStore(root=root) | FsspecStore(path=root)):
+                self.paths.add(local_path(root) / value.path)
+            case np.memmap(filename=str() | Path() as name):
+                self.paths.add(local_path(name))
+            case np.ndarray() if value.dtype != object:
+                pass
+            case _:
+                return None
+        return True
+
+    def reducer_override(self, value: Any) -> Any:
+        """What cannot be pickled, such as an open file, is searched all the same."""
+        if isinstance(value, type | FunctionType) or type(value) in self.dispatch_table:
+            return super().reducer_override(value)
+        try:
+            return value.__reduce_ex__(self.proto)
+        except Exception:  # Each library refuses in its own way.
+            return tuple, (), gc.get_referents(value)
+
+
 def _paths_in(data: da.Array) -> list[Path]:
-    """The files that a graph reads through volseg or ``from_zarr``."""
-    paths: list[Path] = []
-    for key, layer in data.dask.layers.items():
-        if origin := _origins.get(key):
-            paths += origin.paths
-        elif key.startswith("original-") and isinstance(layer, Mapping):
-            for value in layer.values():
-                paths += _paths_behind(getattr(value, "value", value))
-    return paths
-
-
-def _paths_behind(value: Any) -> tuple[Path, ...]:
-    """xarray wraps a Zarr array in several layers of its own."""
-    while value is not None and not isinstance(value, zarr.Array):
-        value = getattr(value, "array", getattr(value, "_array", None))
-    return () if value is None else ZarrArray(value).paths
+    """The files that a graph may read, which no output may replace."""
+    finder = _FileFinder()
+    finder.dump(data.__dask_graph__())
+    for text in finder.texts:
+        if origin := _origins.get(text):
+            finder.paths.update(origin.paths)
+        elif "." in text and any(split_suffix(part)[2] for part in Path(text).parts):
+            finder.paths.add(local_path(text.removeprefix("file://")))
+    return sorted(filter(os.path.lexists, finder.paths))

@@ -225,7 +225,7 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
     """Copy bands in the file's own order, each to one shard of a Zarr array or to a raw file."""
     import zarr
 
-    from volseg.io.formats.zarr_array import ZarrArray
+    from volseg.io.formats.zarr_array import ZarrArray, fused_pipeline
 
     reader, shape = source.reader, regions.extent(box)
     chunks, band = _layout(source, shape)
@@ -234,14 +234,15 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
     if _stays_raw(source):
         array.touch()
     else:
-        array = zarr.open_array(
-            folder / "copy.zarr",
-            mode="a",
-            shape=shape,
-            dtype=native(reader.dtype),
-            chunks=band,
-            codecs=[zarr.codecs.ShardingCodec(chunk_shape=chunks, codecs=codecs)],
-        )
+        with fused_pipeline():
+            array = zarr.open_array(
+                folder / "copy.zarr",
+                mode="a",
+                shape=shape,
+                dtype=native(reader.dtype),
+                chunks=band,
+                codecs=[zarr.codecs.ShardingCodec(chunk_shape=chunks, codecs=codecs)],
+            )
     units = regions.cells(regions.whole(shape), _unit(reader, shape, band))
     left = [unit for unit in units if not _marker(folder, unit).exists()]
     # These cells are in the file's own axes, so the function reads for itself.
@@ -257,8 +258,6 @@ def _marker(folder: Path, unit: Region) -> Path:
 def _copy_bands(
     source: InFile, box: Region, band: Sequence[int], array: Any, folder: Path, block: Block
 ) -> None:
-    from volseg.io.formats.zarr_inline import run_here
-
     piece, marker = block.cell, _marker(folder, block.cell)
     with contextlib.ExitStack() as stack:
         with reading(source.name):
@@ -278,6 +277,6 @@ def _copy_bands(
                     file.seek(int(start) * values.dtype.itemsize)
                     file.write(np.ascontiguousarray(values, native(values.dtype)).data)
             else:
-                run_here(array.async_array.setitem(part, values))
+                array[part] = values
             tick(values.size)
     marker.touch()

@@ -210,6 +210,9 @@ def reading(name: str) -> Iterator[None]:
         yield
     except InputError, MemoryError:
         raise
+    except ExceptionGroup as group:  # from the parts of a shard, which Zarr fetches together
+        with reading(name):
+            raise group.exceptions[0] from group
     except EOFError as error:
         raise truncated(name, "it ends before its last voxel") from error
     except PermissionError as error:

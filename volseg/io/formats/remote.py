@@ -27,13 +27,11 @@ type LocalFile = tuple[Path, str | None]  # a path, with its SHA-256 if it is a 
 
 def fetch(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored | LocalFile:
     """The Zarr image at a URL, or else a file on this machine for the caller to open."""
-    attempts: list[dict[str, Any]] = [{}]
     # S3 wants a request to a public bucket unsigned, unless the user has valid credentials.
-    if re.search(r"(^|::)s3a?://", url):
-        attempts.append({"anon": True} if url.startswith("s3") else {"s3": {"anon": True}})
-    for options in attempts:
+    on_s3 = re.search(r"(^|::)s3a?://", url)
+    for signing in [{}, {"anon": True}] if on_s3 else [{}]:
         try:
-            return _fetch(url, level, dataset, scratch, options)
+            return _fetch(url, level, dataset, scratch, signing)
         except Exception as error:
             # By name, since botocore comes only with the extra.
             if not (is_denied(error) or type(error).__name__ == "NoCredentialsError"):
@@ -41,17 +39,25 @@ def fetch(url: str, level: int, dataset: str | None, scratch: Path | None) -> St
     raise InputError(f"Access to {url} is denied. Check the address and your credentials.")
 
 
+def _options(url: str, for_s3: dict[str, Any]) -> dict[str, Any]:
+    """fsspec's options for each protocol in a URL. Its own retries would multiply ours."""
+    protocols = re.findall(r"(?:^|::)(https?|s3a?)://", url)
+    return {name: for_s3 if name.startswith("s3") else {"retries": 0} for name in protocols}
+
+
 def _fetch(
-    url: str, level: int, dataset: str | None, scratch: Path | None, options: dict[str, Any]
+    url: str, level: int, dataset: str | None, scratch: Path | None, signing: dict[str, bool]
 ) -> Stored | LocalFile:
     try:
-        system, path = fsspec.url_to_fs(url, **options)
+        system, path = fsspec.url_to_fs(url, **_options(url, signing))
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {url}: {error}") from error
     if isinstance(system, LocalFileSystem):
         return Path(path), None
     name = PurePosixPath(urlsplit(path).path if "://" in path else path).name
     if split_suffix(name)[2] in (None, "zarr_input") and not name.lower().endswith(ZIPPED):
+        # With more, s3fs would ask for the size of each chunk before it asks for the chunk.
+        options = _options(url, signing | {"max_concurrency": 1})
         store = RemoteStore.from_url(url, options, read_only=True)
         stored = zarr_input.read(store, url, level, dataset)
         if isinstance(system, MemoryFileSystem):  # Other processes would see an empty store.

@@ -1,26 +1,36 @@
 """Reading a Zarr array within bounded memory."""
 
-import asyncio
+import contextlib
 import hashlib
 import itertools
-from contextvars import ContextVar
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
 from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.io.formats.reader import PIECE_BYTES, Reader
-from volseg.io.formats.zarr_inline import run_here
 from volseg.io.formats.zarr_local import MAX_STAMPED_FILES, WatchedStore, statuses
 
 REMOTE_PIECES = 8  # chunks in flight at once hide a network's latency
 ANY_CHUNK_GRID = {"array.rectilinear_chunks": True}  # Zarr opens uneven grids only if asked
-_owner: ContextVar[Any] = ContextVar("owner")  # the read that started a task
+_FUSED_PIPELINE = {"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}
+_configuring = threading.Lock()  # Zarr's settings are the whole process's
+
+
+@contextlib.contextmanager
+def fused_pipeline() -> Iterator[None]:
+    """Local arrays that are opened here keep Zarr's fused pipeline, also on a worker.
+
+    It reads chunks of 32³ in about half the processor time of the default one.
+    """
+    with _configuring, zarr.config.set(_FUSED_PIPELINE | ANY_CHUNK_GRID):
+        yield
 
 
 class ZarrArray(Reader):
@@ -36,43 +46,30 @@ class ZarrArray(Reader):
         if isinstance(store, LocalStore):
             self.paths = (store.root.absolute() / array.path,)
             place = WatchedStore(self.paths[0], name) if name else self.paths[0]
-            with zarr.config.set(ANY_CHUNK_GRID):
+            with fused_pipeline():
                 self.array = zarr.open_array(
                     place, mode="r", zarr_format=array.metadata.zarr_format
                 )
         elif name and hasattr(store, "watch"):
-            sync(store.watch(array, name))
+            store.watch(array, name)
 
     @property
     def overhead(self) -> int:
         return super().overhead * (1 if self.paths else REMOTE_PIECES)
 
     def read(self, region: Region) -> np.ndarray:
-        # Zarr would decode ten chunks at once, whatever the budget.
+        # Zarr would decode many chunks at once, whatever the budget.
         voxels = self.overhead / 3 / self.dtype.itemsize
         step = regions.grow(self.chunks, self.shape, max(voxels, PIECE_BYTES / self.dtype.itemsize))
         if self.paths and not self.paths[0].exists():  # Missing chunks would read as zeros.
             raise FileNotFoundError(f"this machine cannot see {self.paths[0]}")
-        run, pieces = run_here if self.paths else sync, list(regions.cells(region, step))
+        pieces = list(regions.cells(region, step))
         if len(pieces) == 1:
-            return run(self._get(region))
+            return self.array[region]
         result = np.empty(regions.extent(region), self.dtype)
         for piece in pieces:
-            result[regions.within(piece, region)] = run(self._get(piece))
+            result[regions.within(piece, region)] = self.array[piece]
         return result
-
-    async def _get(self, region: Region) -> Any:
-        """When one chunk fails, Zarr leaves the tasks for the others running on its shared loop."""
-        _owner.set(this := object())  # The task itself would make a cycle that holds its result.
-        try:
-            return await self.array.async_array.getitem(region)
-        except Exception:
-            others = asyncio.all_tasks() - {asyncio.current_task()}
-            left = [task for task in others if task.get_context().get(_owner) is this]
-            for task in left:
-                task.cancel()
-            await asyncio.gather(*left, return_exceptions=True)
-            raise
 
     def check_unchanged(self) -> None:
         if isinstance(self.array.store, WatchedStore):

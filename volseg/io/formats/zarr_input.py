@@ -1,8 +1,10 @@
 """Finding the image in a Zarr store: a plain array, an OME-Zarr image, or xarray's variables."""
 
+import base64
 import contextlib
 import itertools
 import json
+import struct
 import warnings
 from pathlib import Path
 from typing import Any
@@ -201,7 +203,6 @@ def _decoded(reader: Reader, array: Any) -> Reader:
     if "_ARRAY_DIMENSIONS" in attributes and fill is not None and (fill or scaled):
         attributes["_FillValue"] = fill
     elif isinstance(text := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
-        from xarray.backends.zarr import FillValueCoder
-
-        attributes["_FillValue"] = FillValueCoder.decode(text, array.dtype)
+        # xarray's specification of its Zarr encoding: a little-endian double, in base 64.
+        (attributes["_FillValue"],) = struct.unpack("<d", base64.b64decode(text))
     return with_cf(reader, attributes)

@@ -4,6 +4,7 @@ A server answers alike for both, and Zarr would read both as blank. So each such
 against a witness: a chunk that was there when the store was opened.
 """
 
+import asyncio
 import math
 import zlib
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore
 
 from volseg.errors import InputError
@@ -32,11 +33,12 @@ class RemoteStore(FsspecStore):
         self.witness: str | None = None  # none until the metadata has been read
         self.denial_means_absent = False
         self.checksums: dict[Any, int | None] = {}
+        self.loop: asyncio.AbstractEventLoop | None = None  # Zarr's, to which a session is tied
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs only the witness's checksum."""
         kept = {read: value for read, value in self.checksums.items() if read[0] == self.witness}
-        return vars(self) | {"checksums": kept}
+        return vars(self) | {"checksums": kept, "loop": None}
 
     def folders_above(self) -> Iterator[tuple[RemoteStore, str]]:
         """The stores that hold this one, up to one named .zarr, each with this one's key."""
@@ -46,8 +48,12 @@ class RemoteStore(FsspecStore):
             key = self.path.removeprefix(above).strip("/")
             yield RemoteStore(self.fs, read_only=True, path=above), key
 
-    async def watch(self, array: Any, name: str) -> None:
-        """From now on, check every answer. `array` is the one whose chunks will be read."""
+    def watch(self, array: Any, name: str) -> None:
+        """From now on, check every answer. `array` has just been opened, and will be read."""
+        assert self.loop
+        asyncio.run_coroutine_threadsafe(self._find_witness(array, name), self.loop).result()
+
+    async def _find_witness(self, array: Any, name: str) -> None:
         self.name, self.checksums = name, {}
         prefix = f"{array.path}/".lstrip("/")
         counts = [len(sizes) for sizes in array.write_chunk_sizes]
@@ -66,6 +72,7 @@ class RemoteStore(FsspecStore):
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value, denied = await self._fetch(key, byte_range)
         if self.witness is None:
+            self.loop = asyncio.get_running_loop()
             self.denied |= denied
             return value
         if value is None:
@@ -95,15 +102,18 @@ class RemoteStore(FsspecStore):
         try:
             value = await super().get(key, default_buffer_prototype(), byte_range)
         except Exception as error:
-            if not is_denied(error):
+            if is_denied(error):
+                return None, True
+            if not (byte_range and isinstance(error, ValueError)):
                 raise
-            return None, True
-        # A server that knows no ranges sends the whole file.
-        match byte_range:
-            case RangeByteRequest(start, end) if value is not None and len(value) > end - start:
-                value = value[start:end]
-            case SuffixByteRequest(length) if value is not None:
-                value = value[-length:]
+            # That is how fsspec reports a server that knows no ranges.
+            value, denied = await self._fetch(key, None)
+            match byte_range:
+                case RangeByteRequest(start, end) if value is not None:
+                    return value[start:end], False
+                case SuffixByteRequest(length) if value is not None:
+                    return value[-length:], False
+            return None, denied
         return value, False
 
 

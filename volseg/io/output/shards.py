@@ -19,8 +19,7 @@ from volseg.engine.ledger import Ledger
 from volseg.engine.plan import LONG_ROWS
 from volseg.errors import InputError
 from volseg.io.formats.reader import Stored
-from volseg.io.formats.zarr_array import ZarrArray
-from volseg.io.formats.zarr_inline import run_here
+from volseg.io.formats.zarr_array import ZarrArray, fused_pipeline
 from volseg.io.output.durable import sync_folder
 from volseg.io.volume import InFile
 
@@ -125,11 +124,10 @@ class Target:
         if metadata.zarr_format == 3 and not values.any():
             return
         encoded: dict[str, Any] = {}
-        twin = zarr.AsyncArray(
-            metadata, StorePath(MemoryStore(encoded)), {"write_empty_chunks": True}
-        )
-        where = pick(self.dims, shard, slice(None))
-        run_here(twin.setitem(where, from_engine(values[:, None], self.dims)))
+        place = StorePath(MemoryStore(encoded))
+        with fused_pipeline():
+            twin = zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
+        twin[pick(self.dims, shard, slice(None))] = from_engine(values[:, None], self.dims)
         folders = sorted({self.path / folder for key in encoded for folder in Path(key).parents})
         for folder in folders[1:]:  # Not the array's own, which may have been published.
             folder.mkdir(exist_ok=True)
