@@ -201,7 +201,7 @@ class Saving[Model]:
         return cls(recipe, known, writer, local_path(scratch) if scratch else None)
 
     def request(self) -> Record:
-        return self.writer.request({**self.recipe.inputs.stamp(), **self.recipe.request()})
+        return self.writer.request({**self.recipe.inputs.fingerprint(), **self.recipe.request()})
 
     @property
     def scratch_folder(self) -> Path:

@@ -7,12 +7,12 @@ from scipy import optimize, sparse
 from volseg.apps.fibres import coupling, sphere
 from volseg.apps.fibres.atoms import Atoms
 from volseg.apps.fibres.gradients import Gradients
+from volseg.apps.fibres.log_histogram import LogHistogram
 from volseg.apps.fibres.neighbours import ball
 from volseg.apps.fibres.nnls import Solver, padded
 from volseg.apps.fibres.peaks import Peaks
-from volseg.apps.fibres.pooling import Window
+from volseg.apps.fibres.pooling import PoolingWindow
 from volseg.apps.fibres.response import Response, fit_floor, fit_response
-from volseg.apps.fibres.tally import Tally
 
 seeds = st.integers(0, 2**16)
 
@@ -58,7 +58,7 @@ def test_pooling_is_the_weighted_mean_over_a_ball(seed, shape):
     places = np.argwhere(inside)
     signals, guide = random.random((2, len(places), 3))
     width = random.uniform(0.4, 1, len(places))
-    window = Window.over(inside, ball(6, np.diag([2, 1, 1])), 3)
+    window = PoolingWindow.over(inside, ball(6, np.diag([2, 1, 1])), 3)
     window.describe(places, guide, width)
     means, sizes = window.pool(padded(signals), places)
     cost = np.sum((guide[:, None] - guide) ** 2, 2) * 2 / (width[:, None] ** 2 + width**2)
@@ -72,7 +72,10 @@ def test_the_membrane_solves_equation_39(monkeypatch):
     monkeypatch.setattr(coupling, "SHARPNESS", 3.0)  # so that so few axes are coupled at all
     random = np.random.default_rng(0)
     inside = random.random((5, 6, 7)) < 0.9
-    places, membrane = np.argwhere(inside), coupling.Coupled(sphere.even_axes(8), 1, np.eye(3))
+    places, membrane = (
+        np.argwhere(inside),
+        coupling.CoupledMembrane(sphere.even_axes(8), 1, np.eye(3)),
+    )
     rows = random.random((len(places), 9))
     near = sparse.csr_array(np.abs(places[:, None] - places).sum(2) == 1, dtype=float)
     system = sparse.diags_array(np.repeat(1 + near.sum(1), 9)) - sparse.kron(
@@ -118,5 +121,5 @@ def test_the_response_and_the_floor_are_recovered():
 @given(seeds, st.floats(-20, 20))
 def test_a_tallys_median_is_right_at_any_scale(seed, exponent):
     values = np.random.default_rng(seed).lognormal(size=2001) * 10**exponent
-    tally = Tally.of(values[:700]).merge(Tally.of(np.r_[values[700:], 0, np.nan]))
-    assert tally.quantile(0.5) == pytest.approx(np.median(values), rel=0.01, abs=0)
+    histogram = LogHistogram.of(values[:700]).merge(LogHistogram.of(np.r_[values[700:], 0, np.nan]))
+    assert histogram.quantile(0.5) == pytest.approx(np.median(values), rel=0.01, abs=0)

@@ -39,7 +39,7 @@ def test_the_preview_is_the_full_result(scene):
     tell(painter, "overlay", (0, plane), **view)
     line = {"points": [(30, 5), (40, 50)], "radius": 1.5, "label": 1}  # It starts out of view.
     preview = tell(painter, "stroke", (0, plane), **view, **line)
-    after = painter._easel.strokes.read(np.s_[0:1, 0:40, 0 : mask.shape[-2], 0 : mask.shape[-1]])
+    after = painter._session.strokes.read(np.s_[0:1, 0:40, 0 : mask.shape[-2], 0 : mask.shape[-1]])
     after = after[0, 0, : 40 if plane else 1].reshape(strokes.shape)
     full = volseg.segment(image, scribbles=after, mask=mask).label.values
     assert (after != strokes).sum() > 100

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from volseg.apps.scribbles import distance, paper
 from volseg.apps.scribbles.appearance import BLURS, FLOOR, shares
-from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.apps.scribbles.network import Network
 from volseg.apps.scribbles.network_kernel import train
 from volseg.apps.scribbles.overview import Overview
@@ -28,7 +28,7 @@ SEEDS = st.integers(0, 1000)
 
 
 def unmixed(channels):
-    return Mixing(np.zeros(channels), np.eye(channels), np.array(0))
+    return PrincipalComponents(np.zeros(channels), np.eye(channels), np.array(0))
 
 
 def change(layer, step):

@@ -77,7 +77,7 @@ def test_blocks_are_invisible(method, seed, block, flat, masked):
 def test_the_model_is_the_same_however_its_voxels_are_read(monkeypatch):
     image, _, strokes = grains((20, 70, 80))
     model = volseg.fit(image, scribbles=strokes)
-    monkeypatch.setattr("volseg.apps.scribbles.study.GROUP_BYTES", 2**22)
+    monkeypatch.setattr("volseg.apps.scribbles.image_summary.GROUP_BYTES", 2**22)
     monkeypatch.setattr("volseg.apps.scribbles.overview.READ_BYTES", 5000)
     chunked = [da.from_array(each, (7, 33, 50)) for each in (image, strokes)]
     assert volseg.fit(chunked[0], scribbles=chunked[1], workers=2) == model

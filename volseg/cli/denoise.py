@@ -40,14 +40,14 @@ def denoise(
     slices
         Treat the slices as independent 2-D images that share one level of noise.
     """
-    from volseg.apps.denoise.noise import Noise
+    from volseg.apps.denoise.noise import NoiseModel
     from volseg.apps.denoise.recipe import Denoising
     from volseg.cli import jobs
 
     settings = Settings(sigma, family, gain, method, slices, shared.running.seed)
 
     def summary(recipe: Denoising, record: dict[str, Any]) -> str:
-        found = Noise.from_dict(record["noise"])
+        found = NoiseModel.from_dict(record["noise"])
         sigmas, gains = (", ".join(f"{v:.4g}" for v in part) for part in (found.sigma, found.gain))
         tail = f" at the median value, gain {gains}" if family == "poisson" else ""
         return f"{family.capitalize()} noise: sigma {sigmas}{tail}"

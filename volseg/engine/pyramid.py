@@ -11,7 +11,7 @@ from volseg.core.regions import Region, Shape
 from volseg.engine.job import Job, Output, copy_job
 from volseg.engine.ledger import Ledger
 from volseg.engine.plan import BlockShape
-from volseg.engine.source import InMemory, Shrunk, Source
+from volseg.engine.source import Downsampled, InMemory, Source
 from volseg.engine.steps import Map, Results
 from volseg.engine.stream import Sink
 
@@ -40,7 +40,7 @@ def _shrinking(finer: Map, factors: Shape, results: Results) -> Job:
 
 
 def _shrunk(source: Source, output: Output, factors: Shape) -> Source:
-    return Shrunk(source, factors, average=output.kind != "label")
+    return Downsampled(source, factors, average=output.kind != "label")
 
 
 class _TwoLevels:

@@ -46,9 +46,9 @@ class Source(ABC):
         """The local files and folders that hold the voxels."""
         return tuple(path for parent in self.parents for path in parent.paths)
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         """A JSON value that changes when the voxels do."""
-        return [parent.stamp() for parent in self.parents]
+        return [parent.fingerprint() for parent in self.parents]
 
 
 class InMemory(Source):
@@ -97,7 +97,7 @@ class InGraph(Source):
     def paths(self) -> tuple[Path, ...]:
         return self._paths
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         return "dask"
 
 
@@ -163,11 +163,11 @@ class Channels(View):
         layers = [layer for block in blocks for layer in block]
         return np.stack([layers[index] for index in self.picked])
 
-    def stamp(self) -> Any:
-        return [self.picked, super().stamp()]
+    def fingerprint(self) -> Any:
+        return [self.picked, super().fingerprint()]
 
 
-class Shrunk(View):
+class Downsampled(View):
     """A source at a coarser grid: the mean of each cell, or its first voxel for labels."""
 
     def __init__(self, parent: Source, factors: Shape, average: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from volseg.core.frame import Frame, steps_within
 from volseg.errors import InputError
-from volseg.filters.base import Halo, Named, Size, Surroundings, Voxel
+from volseg.filters.base import BuiltinFilter, Halo, Size, Surroundings, Voxel
 from volseg.filters.windows import GAUSSIAN_REACH, Gaussian, check_window, scaled_steps
 from volseg.stats.softmax import softmax
 
@@ -18,7 +18,7 @@ LIKELIHOOD_CONTRAST = 0.5
 _PAIRS = np.triu_indices(3)
 
 
-class Guided(Named):
+class GuidedFilter(BuiltinFilter):
     """A filter that reads the image, whose differences count in units of `contrast`."""
 
     contrast: float | None
@@ -44,7 +44,7 @@ class Guided(Named):
         return np.nan_to_num(image, copy=False).clip(-1e15, 1e15, out=image)
 
 
-class _Adaptive(Guided):
+class _Adaptive(GuidedFilter):
     width: Size
     radius: Size | None
 

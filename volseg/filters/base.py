@@ -165,7 +165,7 @@ class Filter(ABC):
         return f"{type(self).__qualname__}({settings})"
 
 
-class Named(Filter):
+class BuiltinFilter(Filter):
     """One of volseg's own filters: a dataclass, whose text is the SPEC that makes it."""
 
     @property

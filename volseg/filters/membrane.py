@@ -13,13 +13,13 @@ import numpy as np
 
 from volseg.core.frame import SLACK, Frame
 from volseg.errors import InputError
-from volseg.filters.base import MAX_HALO, Halo, Named, Size, Surroundings, Voxel
+from volseg.filters.base import MAX_HALO, BuiltinFilter, Halo, Size, Surroundings, Voxel
 
 CACHE_BYTES = 2**21
 MIN_TOLERANCE = 1e-5  # float32 gives no more
 
 
-class _OfLaplacian(Named):
+class _OfLaplacian(BuiltinFilter):
     tolerance: float
 
     def __post_init__(self) -> None:

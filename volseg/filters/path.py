@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.core.frame import Frame
-from volseg.filters.adaptive import Guided
+from volseg.filters.adaptive import GuidedFilter
 from volseg.filters.base import Halo, Size, Surroundings, Voxel
 
 RADIUS_REACHES = 1.6
 
 
 @dataclass(frozen=True)
-class Path(Guided):
+class Path(GuidedFilter):
     """Sweeps x, y and then z. A neighbour's weight is ``exp(-sum of the steps on the way)``.
 
     A step is ``1 / reach + mean |Δ image| / contrast``, and no path leaves the mask.

@@ -9,7 +9,7 @@ import numpy as np
 
 from volseg.core.frame import Frame, steps_within
 from volseg.errors import InputError
-from volseg.filters.base import Halo, Named, Size, Surroundings, Voxel
+from volseg.filters.base import BuiltinFilter, Halo, Size, Surroundings, Voxel
 
 GAUSSIAN_REACH = 3  # standard deviations
 MAX_WINDOW_VOXELS = 2**20  # of a window that cannot be taken axis by axis
@@ -17,7 +17,7 @@ MAX_WINDOW_VOXELS = 2**20  # of a window that cannot be taken axis by axis
 Stencil = tuple[np.ndarray, np.ndarray]  # steps (n, 3), and their weights
 
 
-class Window(Named):
+class Window(BuiltinFilter):
     """Voxels outside the image or the mask have no weight, and the others' weights sum to one."""
 
     @abstractmethod

@@ -74,8 +74,8 @@ class Stack:
     def with_each_image(self, change: Callable[[Volume], Volume]) -> Self:
         return dataclasses.replace(self, images=tuple(map(change, self.images)))
 
-    def stamps(self) -> list[Any]:
-        return [image.source.stamp() for image in self.images]
+    def fingerprints(self) -> list[Any]:
+        return [image.source.fingerprint() for image in self.images]
 
 
 class Mask(Stack):
@@ -174,11 +174,13 @@ class Inputs(Stack):
             if isinstance(volume.source, InFile):
                 volume.source.reader.check_unchanged()
 
-    def stamp(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         """Digests that change when the voxels do. Stored requests fix their form."""
-        extras = [{"input": digest(e.stamps()), "mask": digest(None)} for e in self.extras.values()]
-        mask = self.mask and self.mask.stamps()[0]
-        return {"input": digest(self.stamps() + extras), "mask": digest(mask)}
+        extras = [
+            {"input": digest(e.fingerprints()), "mask": digest(None)} for e in self.extras.values()
+        ]
+        mask = self.mask and self.mask.fingerprints()[0]
+        return {"input": digest(self.fingerprints() + extras), "mask": digest(mask)}
 
     def scratch_bytes(self, runner: Runner) -> int:
         return sum(scratch_bytes(volume, runner) for volume in self.volumes)

@@ -58,8 +58,8 @@ class Placed(View):
                 block = block.take(at - at.min(), axis)
         return block  # An axis of length 1 broadcasts.
 
-    def stamp(self) -> Any:
-        return [self.placement, super().stamp()]
+    def fingerprint(self) -> Any:
+        return [self.placement, super().fingerprint()]
 
 
 class Inside(View):

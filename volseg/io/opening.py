@@ -68,7 +68,7 @@ def _open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -
             return open_stored(path, level, dataset)
         case copy, digest:
             stored = open_stored(copy, level, dataset, name=url)
-            stored.stamp = [url, digest]
+            stored.fingerprint = [url, digest]
             return stored
         case store:
             return store

@@ -31,7 +31,7 @@ class InFile(Source):
     def __init__(self, stored: Stored, axes: str, name: str) -> None:
         self.reader, self.axes, self.name = stored.reader, axes, name
         self.scale = stored.scale
-        self.folder, self.known_stamp = stored.folder, stored.stamp
+        self.folder, self.known_fingerprint = stored.folder, stored.fingerprint
         self.box = regions.whole(self._per_axis(self.reader.shape))
         self.picked = list(range(self.reader.shape[axes.index("c")] if "c" in axes else 1))
         self.dtype = native(self.reader.dtype)
@@ -104,9 +104,9 @@ class InFile(Source):
     def paths(self) -> tuple[Path, ...]:
         return (*self.reader.paths, *filter(None, [self.folder]))
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         box = [(part.start, part.stop) for part in self.box]
-        return [self.known_stamp or self.reader.stamp(), self.axes, box, self.picked]
+        return [self.known_fingerprint or self.reader.fingerprint(), self.axes, box, self.picked]
 
 
 class Coloured(View):

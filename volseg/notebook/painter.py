@@ -1,4 +1,4 @@
-"""The widget: messages between the page and the easel, and saving and running from it."""
+"""The widget: messages between the page and its session, and saving and running from it."""
 
 import contextlib
 import math
@@ -29,7 +29,7 @@ from volseg.io.scratch import Scratch
 from volseg.io.selection import Selection, Spacing
 from volseg.lazy_results import as_names
 from volseg.notebook import views
-from volseg.notebook.easel import Easel
+from volseg.notebook.session import PaintingSession
 
 HERE = Path(__file__).parent
 
@@ -72,8 +72,10 @@ class Painter(anywidget.AnyWidget):
             if scribbles is not None:
                 strokes = read_scribbles(scribbles, image, inputs, selection, runner).strokes
             cached = inputs.cached(runner, stack.enter_context(Scratch(scratch)))
-            self._easel = Easel(cached, strokes, slices, Settings.of({"seed": seed}, None), runner)
-        self._viewer = views.Viewer(image, cached, selection, self._easel.study.values)
+            self._session = PaintingSession(
+                cached, strokes, slices, Settings.of({"seed": seed}, None), runner
+            )
+        self._viewer = views.Viewer(image, cached, selection, self._session.summary.values)
         self._inputs = inputs.with_mask_of(cached)
         self._image, self._respaced = image, spacing is not None
         self._running = {"memory": memory, "workers": workers, "scratch": scratch}
@@ -86,7 +88,7 @@ class Painter(anywidget.AnyWidget):
             "size": size,
             "stretch": abs(step[2] / step[3]),
             "widest": self._viewer.widest,
-            "previewed": self._easel.preview_edge,
+            "previewed": self._session.preview_edge,
         }
         super().__init__(scene=scene)
         named = dict.fromkeys(strokes.labels, "") | strokes.names | named
@@ -103,16 +105,16 @@ class Painter(anywidget.AnyWidget):
     @property
     def model(self) -> ScribbleModel:
         """What the strokes so far teach, to apply to other images."""
-        return self._easel.fitted(self._inputs, self.names, ("label",)).model.model
+        return self._session.fitted(self._inputs, self.names, ("label",)).model.model
 
     def result(self, outputs: str | Sequence[str] = "label") -> xr.Dataset:
         """The lazy result on the whole image, as from `volseg.segment`."""
-        fitted = self._easel.fitted(self._inputs, self.names, as_names(outputs))
+        fitted = self._session.fitted(self._inputs, self.names, as_names(outputs))
         return labelled_dataset(fitted, self._image, None, self._respaced)
 
     def save_scribbles(self, path: Location, overwrite: bool = False) -> None:
         """Write the strokes and names: as boxes to a .json file, or else as a label image."""
-        strokes = Strokes(self._easel.shape, self._easel.strokes.boxes, self.names)
+        strokes = Strokes(self._session.shape, self._session.strokes.boxes, self.names)
         with open_runner(self._running["workers"], self._running["memory"]) as runner:  # type: ignore[arg-type]
             write_strokes(
                 strokes, self._inputs, path, overwrite or str(path) in self._saved, runner
@@ -171,11 +173,11 @@ class Painter(anywidget.AnyWidget):
             self.notice = ""
         with self._telling("notice"):
             if action == "stroke":
-                self._easel.stroke(
+                self._session.stroke(
                     *(message[key] for key in ("plane", "points", "radius", "label"))
                 )
             elif action == "undo":
-                self._easel.undo()
+                self._session.undo()
             elif action == "add":
                 self._add_class()
             elif action == "save":
@@ -194,22 +196,22 @@ class Painter(anywidget.AnyWidget):
                 start := min(max(math.floor(low), 0), length - 1),
                 min(max(math.ceil(high), start + 1), length),
             )
-            for (low, high), length in zip(spans, self._easel.shape, strict=True)
+            for (low, high), length in zip(spans, self._session.shape, strict=True)
         )
         stride = max(int(view["scale"]), 1)
         colours = {each["label"]: each["colour"] for each in self.classes}
         if action == "look":
             self._deliver(region, stride, image=self._viewer.picture(region, stride))
         if action != "overlay":
-            painted = views.strokes_in(self._easel.strokes, region, stride)
+            painted = views.strokes_in(self._session.strokes, region, stride)
             self._deliver(region, stride, strokes=views.label_picture(painted, colours))
         if action == "look":
             return
         try:
-            shown = self._easel.look_at(region)
-            if len(self._easel.strokes.labels) < 2:
+            shown = self._session.look_at(region)
+            if len(self._session.strokes.labels) < 2:
                 raise InputError("Paint at least two classes.")
-            labels, confidence = self._easel.preview()
+            labels, confidence = self._session.preview()
         except InputError:
             self._deliver(region, 1, labels=b"", doubt=b"")
             raise

@@ -16,7 +16,7 @@ TOLERANCE = 1e-6  # nats a voxel
 
 
 @dataclass(frozen=True)
-class Climb:
+class EmResult:
     mixture: Mixture
     score: float  # the mean log-likelihood
     converged: bool
@@ -29,22 +29,22 @@ class Expectation:
     score: float
 
 
-def climb(
+def run_em(
     mixture: Mixture, expect: Callable[[Mixture], Moments], tied: bool, steps: int, tolerance: float
-) -> Climb:
+) -> EmResult:
     score = -np.inf
     for _ in range(steps):
         moments = expect(mixture)
         mixture = moments.update(mixture, tied, VARIANCE_FLOOR)
         previous, score = score, moments.log_likelihood / moments.counts.sum()
         if score - previous < tolerance:
-            return Climb(mixture, score, True)
-    return Climb(mixture, score, False)
+            return EmResult(mixture, score, True)
+    return EmResult(mixture, score, False)
 
 
 def fit_mixture(
     values: np.ndarray, classes: int, tied: bool, seed: int, rough: bool = False
-) -> Climb:
+) -> EmResult:
     """The likeliest mixture of values (C, n) that EM reaches from any start."""
     random = np.random.default_rng(seed)
     points, mass = summarise(values, random, MAX_POINTS // (8 if rough else 1))
@@ -56,14 +56,14 @@ def fit_mixture(
     starts = _starts(points, mass, classes, random)
     trial = MAX_STEPS if len(points) == 1 else TRIAL_STEPS
     best = max(
-        (climb(start, expect, True, trial, tolerance) for start in starts), key=lambda c: c.score
+        (run_em(start, expect, True, trial, tolerance) for start in starts), key=lambda c: c.score
     )
     for _ in range(min(classes // 2, MAX_MOVES * (3 if len(points) == 1 else 1))):
-        moved = climb(_moved(best.mixture, points, mass, random), expect, True, trial, tolerance)
+        moved = run_em(_moved(best.mixture, points, mass, random), expect, True, trial, tolerance)
         if moved.score < best.score + 10 * tolerance:
             break
         best = moved
-    return climb(best.mixture, expect, tied, MAX_STEPS, tolerance)
+    return run_em(best.mixture, expect, tied, MAX_STEPS, tolerance)
 
 
 def k_means(values: np.ndarray, classes: int, seed: int) -> Mixture:
@@ -83,10 +83,10 @@ def k_means(values: np.ndarray, classes: int, seed: int) -> Mixture:
     return Mixture(np.ones(classes), means, np.array([np.eye(len(points))] * classes))
 
 
-def refit(mixture: Mixture, values: np.ndarray) -> Climb:
+def refit(mixture: Mixture, values: np.ndarray) -> EmResult:
     """A few more steps, on values that have changed a little."""
     points, mass = summarise(values, np.random.default_rng(0), MAX_POINTS // 8)
-    return climb(mixture, lambda now: Moments.of(now, points, mass), mixture.tied, 12, 1e-4)
+    return run_em(mixture, lambda now: Moments.of(now, points, mass), mixture.tied, 12, 1e-4)
 
 
 def posterior_under(mixture: Mixture, values: np.ndarray, priors: np.ndarray) -> Expectation:

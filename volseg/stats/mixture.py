@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from volseg.stats.array_value import ArrayValue
-from volseg.stats.softmax import winners
+from volseg.stats.softmax import argmax_labels
 
 TELLING = 0.05  # of the best channel's contrast: a channel with less is empty or only noise
 PIECE = 2**15  # voxels, whose arrays stay in the cache
@@ -69,12 +69,12 @@ class Mixture(ArrayValue):
                 logs[k] = -0.5 * squared - np.float32(np.log(roots[k].diagonal()).sum())
         return logs
 
-    def winners(self, values: np.ndarray) -> np.ndarray:
+    def classify(self, values: np.ndarray) -> np.ndarray:
         """The likeliest class (n,) of values (C, n), worked in float32."""
         logs, labels = np.log(self.weights, dtype="f4")[:, None], np.empty(values.shape[1], "u1")
         for start in range(0, len(labels), PIECE):
             piece = slice(start, start + PIECE)
-            labels[piece] = winners(self.log_density(values[:, piece]) + logs) - 1
+            labels[piece] = argmax_labels(self.log_density(values[:, piece]) + logs) - 1
         return labels
 
     def with_pooled_noise(self) -> Mixture:

@@ -34,7 +34,7 @@ def softmax(layers: np.ndarray) -> np.ndarray:
     return in_pieces(normalised, len(layers), layers)
 
 
-def winners(layers: np.ndarray) -> np.ndarray:
+def argmax_labels(layers: np.ndarray) -> np.ndarray:
     """The first largest layer, counted from 1, in uint8. NumPy's argmax is slow on a first axis."""
     labels, top = np.ones(layers.shape[1:], np.uint8), layers[0]
     for label, layer in enumerate(layers[1:], 2):

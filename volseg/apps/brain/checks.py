@@ -11,7 +11,7 @@ from volseg.core.units import unit_ratio
 from volseg.engine.block import Block, Sources, valid_voxels
 from volseg.engine.passes import Pass
 from volseg.engine.runner import Runner
-from volseg.engine.source import Shrunk
+from volseg.engine.source import Downsampled
 from volseg.errors import InputError, warn
 
 COARSE_EDGE = 80
@@ -35,7 +35,7 @@ class Outline:
         step = np.abs(grid.step[1:])
         factors = np.maximum(np.max(step * grid.shape[1:]) / COARSE_EDGE // step, 1).astype(int)
         coarse = {
-            name: Shrunk(sources[name], (grid.shape[0], *factors.tolist()), False)
+            name: Downsampled(sources[name], (grid.shape[0], *factors.tolist()), False)
             for name in ("image", "mask")
         }
         reading = Pass("outline", coarse, _read)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.apps.denoise.noise import Noise, Stated, rician_variance
+from volseg.apps.denoise.noise import NoiseModel, NoiseSettings, rician_variance
 from volseg.apps.denoise.passes import cosines
 from volseg.engine.sample import Tile
 from volseg.errors import InputError, warn
@@ -76,7 +76,9 @@ def _least(scores: np.ndarray, among: np.ndarray, share: float) -> np.ndarray:
     return among[np.argsort(scores[among], kind="stable")[:count]]
 
 
-def estimate(tiles: Sequence[Tile], stated: Stated, axes: Sequence[int], name: str) -> Noise:
+def estimate(
+    tiles: Sequence[Tile], known: NoiseSettings, axes: Sequence[int], name: str
+) -> NoiseModel:
     """`axes` are the two of (z, y, x) along which voxels are closest."""
     values = [
         t.values.reshape(len(t.values), -1) if t.valid.all() else t.values[:, t.valid]
@@ -87,8 +89,8 @@ def estimate(tiles: Sequence[Tile], stated: Stated, axes: Sequence[int], name: s
     windows = _windows(tiles, axes)
     channels = len(low)
     if not windows.shape[1]:
-        if (low < high).any() and not (stated.gain if stated.kind == "poisson" else stated.sigma):
-            option = "`gain=`" if stated.kind == "poisson" else "`sigma=`"
+        if (low < high).any() and not (known.gain if known.kind == "poisson" else known.sigma):
+            option = "`gain=`" if known.kind == "poisson" else "`sigma=`"
             raise InputError(
                 f"{name} has no patch of usable voxels to estimate the noise from. Give {option}."
             )
@@ -96,14 +98,16 @@ def estimate(tiles: Sequence[Tile], stated: Stated, axes: Sequence[int], name: s
     else:
         middle = np.median(windows[:, :, 0, 0], 1)
     sigmas, gains = (
-        np.broadcast_to(given or np.nan, channels).tolist() for given in (stated.sigma, stated.gain)
+        np.broadcast_to(given or np.nan, channels).tolist() for given in (known.sigma, known.gain)
     )
     levels = [
-        _level(windows[c], low[c], high[c], stated.kind, sigmas[c], gains[c], name)
+        _level(windows[c], low[c], high[c], known.kind, sigmas[c], gains[c], name)
         for c in range(channels)
     ]
     variance, gain = zip(*levels, strict=True)
-    noise = Noise(stated.kind, variance, gain, *(tuple(a.tolist()) for a in (low, high, middle)))
+    noise = NoiseModel(
+        known.kind, variance, gain, *(tuple(a.tolist()) for a in (low, high, middle))
+    )
     if len(noise.noisy) > 1 and windows.shape[1]:
         return dataclasses.replace(noise, mixing=_mixing(noise.whitened(windows)))
     return noise

@@ -18,7 +18,7 @@ ANSCOMBE_FLOOR = 2 * math.sqrt(3 / 8)  # the transform of no photons
 
 
 @dataclass(frozen=True)
-class Stated:
+class NoiseSettings:
     """What the user says of the noise. One number serves every channel."""
 
     kind: Kind = "gaussian"
@@ -49,7 +49,7 @@ class Stated:
 
 
 @dataclass(frozen=True)
-class Noise:
+class NoiseModel:
     """The variance at a true value v is ``variance + gain * v``, before any Rician magnitude.
 
     A channel in which both are 0 has no noise to remove.
@@ -64,7 +64,7 @@ class Noise:
     mixing: tuple[PerChannel, ...] = ()  # from the noisy channels to ones of independent noise
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Noise:
+    def from_dict(cls, fields: dict[str, Any]) -> NoiseModel:
         values: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(**values | {"mixing": tuple(map(tuple, fields["mixing"]))})
 

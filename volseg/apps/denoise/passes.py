@@ -53,7 +53,7 @@ class _Piece:
         return flat
 
 
-class Pass(ABC):
+class Estimator(ABC):
     @property
     @abstractmethod
     def halo(self) -> Shape: ...
@@ -73,7 +73,7 @@ class Pass(ABC):
 
 
 @dataclass(frozen=True)
-class PatchMean(Pass):
+class PatchMean(Estimator):
     """A mean over a ball, weighted by how alike the pilot's patches are.
 
     A Gaussian log-likelihood is linear in the value but for a term that all levels share, so this
@@ -129,7 +129,7 @@ class PatchMean(Pass):
 
 
 @dataclass(frozen=True)
-class Shrinkage(Pass):
+class Shrinkage(Estimator):
     """A Wiener filter of every window's cosine spectrum, whose gains come from the pilot's.
 
     Only windows that lie wholly inside count, and a voxel that has none keeps the pilot's value.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.denoise.passes import Pass, PatchMean, Shrinkage
+from volseg.apps.denoise.passes import Estimator, PatchMean, Shrinkage
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 
@@ -31,7 +31,7 @@ MAX_SOLID, MAX_THICK = 2.0, 5.0  # a slice's thickness, in the finest voxel edge
 
 @dataclass(frozen=True)
 class Patches:
-    passes: tuple[Pass, ...]
+    passes: tuple[Estimator, ...]
     order: tuple[int, ...]  # the image's axes as the passes take them
 
     @classmethod

@@ -8,7 +8,7 @@ import numpy as np
 
 from volseg.apps.denoise.estimate import estimate
 from volseg.apps.denoise.levels import LEVELS, Levels
-from volseg.apps.denoise.noise import Noise, Stated
+from volseg.apps.denoise.noise import NoiseModel, NoiseSettings
 from volseg.apps.denoise.patches import Patches
 from volseg.apps.denoise.settings import Settings
 from volseg.apps.sampling import usable_tiles
@@ -31,16 +31,16 @@ TAIL = 4  # noise widths by which a sample's extremes pass the true ones
 
 
 @dataclass(frozen=True)
-class Denoising(Recipe[Noise]):
+class Denoising(Recipe[NoiseModel]):
     settings: Settings
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        method, stated = self.settings.method, self._stated
+        method, known = self.settings.method, self._known
         source, name = self.inputs.joined().source, self.inputs.name
         if method not in ("auto", "paper"):
             raise InputError(f"The method is auto or paper, not {method!r}.")
-        if method == "paper" and stated.kind != "gaussian":
+        if method == "paper" and known.kind != "gaussian":
             raise InputError("The paper's method is for Gaussian noise. Use `method='auto'`.")
         if source.dtype == bool:
             raise InputError(f"{name} is binary, so it has no grey levels to denoise.")
@@ -49,7 +49,7 @@ class Denoising(Recipe[Noise]):
                 f"{name} has {source.channels} channels, and the limit is {MAX_CHANNELS}. "
                 "Check `axes=`, or pick some with `volseg.open(channels=)`."
             )
-        for given in (stated.sigma, stated.gain):
+        for given in (known.sigma, known.gain):
             if given and len(given) not in (1, source.channels):
                 raise InputError(
                     f"{name} has {source.channels} channel(s), but the noise is given for "
@@ -57,8 +57,8 @@ class Denoising(Recipe[Noise]):
                 )
 
     @property
-    def _stated(self) -> Stated:
-        return Stated(self.settings.family, self.settings.sigma, self.settings.gain)  # type: ignore[arg-type]
+    def _known(self) -> NoiseSettings:
+        return NoiseSettings(self.settings.family, self.settings.sigma, self.settings.gain)  # type: ignore[arg-type]
 
     @property
     def _image(self) -> Volume:
@@ -92,22 +92,22 @@ class Denoising(Recipe[Noise]):
 
     def request(self) -> Record:
         asked = {name: vars(self.settings)[name] for name in ("method", "slices", "seed")}
-        return dataclasses.asdict(self._stated) | asked
+        return dataclasses.asdict(self._known) | asked
 
-    def fit(self, runner: Runner) -> Noise:
+    def fit(self, runner: Runner) -> NoiseModel:
         inputs, axes = self.inputs, self._patches.order[1:]
         weights = [float(axis in axes) for axis in range(3)]
         tiles = usable_tiles(inputs, inputs.source(), weights, self.settings.seed, runner)
-        noise = estimate(tiles, self._stated, axes, inputs.name)
+        noise = estimate(tiles, self._known, axes, inputs.name)
         if not noise.noisy:
             warn(f"{inputs.name} shows no noise, so it is left as it is. Give `sigma=`.")
         return noise
 
-    def record(self, model: Noise) -> Record:
+    def record(self, model: NoiseModel) -> Record:
         return {"noise": dataclasses.asdict(model)}
 
-    def restore(self, record: Record, runner: Runner) -> Noise:
-        return Noise.from_dict(record["noise"])
+    def restore(self, record: Record, runner: Runner) -> NoiseModel:
+        return NoiseModel.from_dict(record["noise"])
 
     def outline(self) -> JobOutline:
         image = self._image.source
@@ -123,7 +123,7 @@ class Denoising(Recipe[Noise]):
             workspace_per_voxel=per_voxel + image.channels * (20 + working) + 5 * working,
         )
 
-    def job(self, model: Noise) -> Job:
+    def job(self, model: NoiseModel) -> Job:
         return self.outline().job(_Denoise(self._method, model))
 
 
@@ -132,7 +132,7 @@ class _Denoise:
     """A voxel that is outside the mask, or not finite, keeps its value and affects no other."""
 
     method: Patches | Levels
-    noise: Noise
+    noise: NoiseModel
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         noise, keep = self.noise, block.keep

@@ -14,10 +14,10 @@ import numpy as np
 
 from volseg.apps.fibres import noise as noises
 from volseg.apps.fibres.gradients import Gradients
-from volseg.apps.fibres.noise import RICIAN_LIFT, Noise
+from volseg.apps.fibres.log_histogram import LogHistogram
+from volseg.apps.fibres.noise import RICIAN_LIFT, ScanNoise
 from volseg.apps.fibres.response import Response, fit_floor, fit_response
 from volseg.apps.fibres.scan import Scan
-from volseg.apps.fibres.tally import Tally
 from volseg.apps.fibres.tensors import MOST, SingleFibres
 from volseg.core import regions
 from volseg.engine.block import Block, Sources
@@ -40,17 +40,17 @@ CORRELATED = 0.1
 class Calibration:
     level: float  # a typical voxel's unweighted signal, which is the unit of `noise`
     decayed: float  # its signal in the lowest shell, for the automatic mask
-    noise: Noise
+    noise: ScanNoise
     response: Response
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Calibration:
-        noise, response = Noise(**fields["noise"]), Response.from_dict(fields["response"])
+        noise, response = ScanNoise(**fields["noise"]), Response.from_dict(fields["response"])
         return cls(fields["level"], fields["decayed"], noise, response)
 
 
 @dataclass(frozen=True)
-class Given:
+class KnownValues:
     """What the user knows, and need not be estimated."""
 
     sigma: float | None = None
@@ -62,9 +62,9 @@ class Given:
 class Evidence:
     voxels: int
     negative: int  # values in the highest shell
-    rician: Tally  # each voxel's noise variance, if the scan holds magnitudes
-    gaussian: Tally  # and if it holds real values
-    mapped: Tally  # the noise map's values
+    rician: LogHistogram  # each voxel's noise variance, if the scan holds magnitudes
+    gaussian: LogHistogram  # and if it holds real values
+    mapped: LogHistogram  # the noise map's values
     products: np.ndarray
     singles: SingleFibres
 
@@ -89,7 +89,9 @@ def task_bytes(sources: Sources) -> int:
     return _pass("calibrate", sources, _brightness).block_bytes(_cells(sources["image"]).shape)
 
 
-def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner) -> Calibration:
+def calibrate(
+    inputs: Inputs, gradients: Gradients, given: KnownValues, runner: Runner
+) -> Calibration:
     sources, masked = inputs.sources(), inputs.mask is not None
     level = _typical(sources, int(np.argmin(gradients.b)), runner)
     decayed = 0.0 if masked else _typical(sources, int(gradients.shells[0][0]), runner)
@@ -115,7 +117,7 @@ def calibrate(inputs: Inputs, gradients: Gradients, given: Given, runner: Runner
             f"The noise map {inputs.extras['noise'].name} has no value above 0 where there is "
             "tissue. Check the map, or leave `noise=` out."
         )
-    noise = Noise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))
+    noise = ScanNoise(*_rounded(dataclasses.astuple(_noise(found, singles, scan, given))))
     sigma = np.where(singles.sigma > 0, singles.sigma, noise.sigma)
     power = singles.signals.astype(float) ** 2 - (noise.lift or 1) * sigma[:, None] ** 2
     if given.response:
@@ -129,16 +131,18 @@ def _rounded(values: Sequence[float]) -> tuple[float, ...]:
     return tuple(float(f"{value:.4g}") for value in values)
 
 
-def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: Given) -> Noise:
+def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: KnownValues) -> ScanNoise:
     rician = given.rician
     if rician is None:
         rician = found.negative < REAL_VALUED * found.voxels * len(scan.gradients.shells[-1])
     lift = RICIAN_LIFT * rician
     if found.mapped.counts.any() or given.sigma:
-        return Noise(given.sigma / scan.level if given.sigma else found.mapped.quantile(0.5), lift)
+        return ScanNoise(
+            given.sigma / scan.level if given.sigma else found.mapped.quantile(0.5), lift
+        )
     sigma = max((found.rician if rician else found.gaussian).quantile(0.5) ** 0.5, QUIETEST)
     correlations = found.products[:, 0] / np.maximum(found.products[:, 1], 1)
-    noise = Noise(sigma, lift, noises.gain_of(correlations))
+    noise = ScanNoise(sigma, lift, noises.gain_of(correlations))
     if rician and correlations[0] > CORRELATED and len(singles.axes):
         # Smoothing shrinks the noise, but keeps the floor that the original noise made.
         power = singles.signals.astype(float) ** 2
@@ -154,16 +158,18 @@ def _typical(sources: Sources, volume: int, runner: Runner) -> float:
         image = image.select(regions.whole(image.shape), [volume])
     else:
         image = Channels([image], [volume])
-    tally = _pass("survey", {**sources, "image": image}, _brightness).reduce(runner, _cells(image))
-    level = tally.quantile(0.995)
+    histogram = _pass("survey", {**sources, "image": image}, _brightness).reduce(
+        runner, _cells(image)
+    )
+    level = histogram.quantile(0.995)
     for _ in range(5):
-        level = tally.quantile(0.5, above=level / 4)
+        level = histogram.quantile(0.5, above=level / 4)
     return level
 
 
-def _brightness(block: Block) -> Tally:
+def _brightness(block: Block) -> LogHistogram:
     values = block["image"][0][block.keep]
-    return Tally.of(values if block.mask is None else values[block.mask[block.keep]])
+    return LogHistogram.of(values if block.mask is None else values[block.mask[block.keep]])
 
 
 def _weigh(scan: Scan, block: Block) -> Evidence | None:
@@ -181,11 +187,11 @@ def _weigh(scan: Scan, block: Block) -> Evidence | None:
     return Evidence(
         int(own.sum()),
         sum(int(np.sum((image[volume] < 0) & own)) for volume in scan.gradients.shells[-1]),
-        Tally.of(
+        LogHistogram.of(
             noises.rician_variance(image[volumes].reshape(len(volumes), -1), basis)[own.ravel()]
         ),
-        Tally.of(np.mean(residuals**2, 0)[own]),
-        Tally.of(sigma[own]),
+        LogHistogram.of(np.mean(residuals**2, 0)[own]),
+        LogHistogram.of(sigma[own]),
         noises.residual_products(residuals, inside, own),
         SingleFibres.among(image, sigma, inside, own, scan.gradients),
     )

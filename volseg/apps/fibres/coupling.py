@@ -21,7 +21,7 @@ STIFFNESS = 1.0  # λ, along the finest axis
 STEPS = 8
 
 
-class Coupled:
+class CoupledMembrane:
     """Smooths rows whose first columns belong to `axes`. The `others` after them are uncoupled."""
 
     def __init__(self, axes: np.ndarray, others: int, steps: np.ndarray) -> None:

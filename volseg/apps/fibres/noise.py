@@ -12,7 +12,7 @@ LAGS = (1, 2)
 
 
 @dataclass(frozen=True)
-class Noise:
+class ScanNoise:
     sigma: float  # the deviation of one measurement, unless a map gives it
     lift: float = RICIAN_LIFT  # the mean square exceeds the signal's by lift σ²; 0 for real values
     gain: float = 1.0  # how much more it disturbs a fit than independent noise of that size would

@@ -6,7 +6,7 @@ import numpy as np
 
 from volseg.apps.fibres import sphere
 from volseg.apps.fibres.atoms import FIBRES, ISOTROPIC
-from volseg.apps.fibres.fields import Voxels, Voxelwise
+from volseg.apps.fibres.methods import Voxels, Voxelwise
 from volseg.apps.fibres.nnls import padded, product
 from volseg.apps.fibres.peaks import MOST, Peaks
 from volseg.apps.fibres.scan import Scan

@@ -13,7 +13,7 @@ FARTHEST = 6.0  # a weight below exp(-FARTHEST) is dropped
 
 
 @dataclass(frozen=True)
-class Window:
+class PoolingWindow:
     """A block's voxels, laid out with a margin so that every offset can be read."""
 
     offsets: np.ndarray
@@ -21,7 +21,7 @@ class Window:
     guide: np.ndarray  # (z, y, features, x); NaN where there is no voxel. The last is a width².
 
     @classmethod
-    def over(cls, inside: np.ndarray, offsets: np.ndarray, features: int) -> Window:
+    def over(cls, inside: np.ndarray, offsets: np.ndarray, features: int) -> PoolingWindow:
         reach = int(np.abs(offsets).max())
         margins = [(reach, reach), (reach, reach), (reach, reach + LANES)]
         rows = np.pad(np.cumsum(inside, dtype=np.uint32).reshape(inside.shape) - inside, margins)

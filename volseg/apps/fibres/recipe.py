@@ -11,9 +11,9 @@ import numpy as np
 
 from volseg.apps.fibres import calibration, response, sphere
 from volseg.apps.fibres.atoms import Atoms
-from volseg.apps.fibres.calibration import Calibration, Given
-from volseg.apps.fibres.fields import METHODS, Voxelwise
+from volseg.apps.fibres.calibration import Calibration, KnownValues
 from volseg.apps.fibres.gradients import Gradients
+from volseg.apps.fibres.methods import METHODS, Voxelwise
 from volseg.apps.fibres.orientations import OUTPUTS, Orientations
 from volseg.apps.fibres.report import report
 from volseg.apps.fibres.scan import MASK_HALO, Scan
@@ -38,7 +38,7 @@ class Fibres(Recipe[Calibration]):
 
     gradients: Gradients
     method: str
-    given: Given
+    given: KnownValues
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,7 +68,7 @@ class Fibres(Recipe[Calibration]):
         inputs = inputs.protecting(
             *tables.paths, *filter(None, map(response.response_file, listed))
         )
-        return cls(inputs, gradients, method, Given(sigma, rician, known), names=names)
+        return cls(inputs, gradients, method, KnownValues(sigma, rician, known), names=names)
 
     @property
     def offered(self) -> tuple[Output, ...]:

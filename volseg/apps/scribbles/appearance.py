@@ -13,7 +13,7 @@ FLOOR = 0.1  # the share of a class that is spread over all bins
 
 
 @dataclass(frozen=True, eq=False)
-class Tally(ArrayValue):
+class SparseHistogram(ArrayValue):
     """A `Histogram` as its occupied bins alone."""
 
     limits: np.ndarray  # (2, C)
@@ -21,7 +21,9 @@ class Tally(ArrayValue):
     entries: np.ndarray  # (3, n) a class, a flat bin, and its count
 
     @classmethod
-    def of(cls, values: np.ndarray, classes: np.ndarray, limits: np.ndarray, bins: int) -> Tally:
+    def of(
+        cls, values: np.ndarray, classes: np.ndarray, limits: np.ndarray, bins: int
+    ) -> SparseHistogram:
         size = bins ** len(values)
         cells = cls(limits, np.array(bins), np.empty((3, 0))).cells(values)
         found, counts = np.unique(classes * size + cells, return_counts=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.apps.scribbles.appearance import Tally, shares
+from volseg.apps.scribbles.appearance import SparseHistogram, shares
 from volseg.apps.scribbles.overview import Overview
 from volseg.core import regions
 from volseg.core.frame import LANES
@@ -44,19 +44,19 @@ def cell_shares(overview: Overview, bins: np.ndarray, table: np.ndarray) -> np.n
     return np.stack([(row.take(bins) * overview.weights).sum(0) for row in table])
 
 
-def sample_bins(overview: Overview, tally: Tally) -> np.ndarray:
+def sample_bins(overview: Overview, histogram: SparseHistogram) -> np.ndarray:
     samples = overview.samples
-    return tally.cells(samples.reshape(len(samples), -1)).reshape(samples.shape[1:])
+    return histogram.cells(samples.reshape(len(samples), -1)).reshape(samples.shape[1:])
 
 
 def spread(
-    overview: Overview, tally: Tally, seeds: Sequence[np.ndarray], rounds: int
+    overview: Overview, histogram: SparseHistogram, seeds: Sequence[np.ndarray], rounds: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nearness (K, cells) and the colours' shares (K, bins), each in turn learnt from the other.
 
     Strokes show only some of an object's colours, and the cells near them show the rest.
     """
-    counts, bins = tally.counts(len(seeds)), sample_bins(overview, tally)
+    counts, bins = histogram.counts(len(seeds)), sample_bins(overview, histogram)
     table = first = shares(counts)
     near = nearness(overview, cell_shares(overview, bins, table), seeds)
     for _ in range(rounds - 1):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.scribbles import appearance, distance
-from volseg.apps.scribbles.appearance import Tally
+from volseg.apps.scribbles.appearance import SparseHistogram
+from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.apps.scribbles.distance import Interpolated
-from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.network import Network
 from volseg.apps.scribbles.overview import Overview
-from volseg.apps.scribbles.study import Study
 from volseg.apps.scribbles.texture import ROW_PADDING, Scales, ScaleSpace
 from volseg.apps.scribbles.weighing import Examples, Skills, held_out
 from volseg.core import regions
@@ -35,22 +35,24 @@ CONTRAST, SHARPNESS = 2.2, 1.5
 
 
 @dataclass(frozen=True)
-class Fused:
-    mixing: Mixing
+class FusedClassifier:
+    pca: PrincipalComponents
     scales: Scales
-    tally: Tally
+    histogram: SparseHistogram
     network: Network
     skills: Skills
     contrast: float
 
     @classmethod
-    def learnt(cls, study: Study, sample: np.ndarray, examples: Examples, seed: int) -> Fused:
+    def learnt(
+        cls, summary: ImageSummary, sample: np.ndarray, examples: Examples, seed: int
+    ) -> FusedClassifier:
         """`sample` is the features at the study's places."""
-        count = min(len(study.mixing.matrix), MAX_CHANNELS)
+        count = min(len(summary.pca.matrix), MAX_CHANNELS)
         colours = np.concatenate([sample[:, :count], examples.features[::8, :count]])
         limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
-        skills = held_out(study, examples, limits, seed)
-        levels, effort = study.scales.feature_levels(study.mixing), skills.between(*EFFORTS)
+        skills = held_out(summary, examples, limits, seed)
+        levels, effort = summary.scales.feature_levels(summary.pca), skills.between(*EFFORTS)
         # Texture's features include the colours, so if it predicts worse it has learnt by heart.
         caution = float(np.clip(skills.appearance / max(skills.texture, 0.01), 1, 1.5)) ** 2
         features, classes = examples.features, examples.classes
@@ -61,7 +63,12 @@ class Fused:
             power * np.log(_class_shares(network.scores(sample)) + LEAST_SHARE)
         )
         return cls(
-            study.mixing, study.scales, examples.tally(limits), network, skills, study.contrast
+            summary.pca,
+            summary.scales,
+            examples.histogram(limits),
+            network,
+            skills,
+            summary.contrast,
         )
 
     @property
@@ -76,7 +83,7 @@ class Fused:
             return self.unguided(), None
         seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]
         rounds = 1 + round((ROUNDS[overview.shape[0] > 1] - 1) * self.skills.trust)
-        near, table = distance.spread(overview, self.tally, seeds, rounds)
+        near, table = distance.spread(overview, self.histogram, seeds, rounds)
         near = overview.unflattened(near - near.max(0)) * np.float32(
             self.skills.weights["distance"]
         )
@@ -86,29 +93,30 @@ class Fused:
         alone = dataclasses.replace(
             self, skills=Skills(self.skills.appearance, self.skills.texture)
         )
-        return Scorer(alone, appearance.shares(self.tally.counts(self.classes)))
+        return Scorer(alone, appearance.shares(self.histogram.counts(self.classes)))
 
     def to_dict(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name).to_dict() for name in ("mixing", "tally", "network")}
-        plain = {
+        return {
             "aspect": self.scales.aspect,
             "skills": vars(self.skills),
             "contrast": self.contrast,
+            "mixing": self.pca.to_dict(),
+            "tally": self.histogram.to_dict(),
+            "network": self.network.to_dict(),
         }
-        return plain | arrays
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any], classes: int) -> Fused:
-        mixing, network = Mixing(**fields["mixing"]), Network(**fields["network"])
-        scales, tally = Scales.checked(fields["aspect"]), Tally(**fields["tally"])
+    def from_dict(cls, fields: dict[str, Any], classes: int) -> FusedClassifier:
+        pca, network = PrincipalComponents(**fields["mixing"]), Network(**fields["network"])
+        scales, histogram = Scales.checked(fields["aspect"]), SparseHistogram(**fields["tally"])
         skills, contrast = Skills(**fields["skills"]), float(fields["contrast"])
         shares = skills.trust, skills.appearance, skills.texture, skills.distance or 0
         if not (all(0 <= value <= 1 for value in shares) and 0 < contrast < 1e6):
             raise ValueError("a setting is out of range")
-        mixing.check()
-        tally.check(classes, len(mixing.matrix))
-        network.check(len(scales.feature_levels(mixing)), classes)
-        return cls(mixing, scales, tally, network, skills, contrast)
+        pca.check()
+        histogram.check(classes, len(pca.matrix))
+        network.check(len(scales.feature_levels(pca)), classes)
+        return cls(pca, scales, histogram, network, skills, contrast)
 
 
 def _class_shares(scores: np.ndarray) -> np.ndarray:
@@ -146,7 +154,7 @@ def voxel_bytes(scales: Scales, classes: int, components: int, shape: Shape) -> 
 class Scorer:
     """A block's smoothed layers, under a model and its classes' shares (K, bins) of each colour."""
 
-    model: Fused
+    model: FusedClassifier
     table: np.ndarray
 
     @property
@@ -175,7 +183,7 @@ class Scorer:
         self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None
     ) -> np.ndarray:
         wanted = regions.widen(keep, self.filter.halo(around.voxel), around.inside.shape)
-        space = ScaleSpace(image, around.inside, self.model.mixing, self.model.scales, wanted)
+        space = ScaleSpace(image, around.inside, self.model.pca, self.model.scales, wanted)
         fused = self.fused(space, wanted, None if near is None else near[:, *wanted])
         del space  # It is the largest thing held.
         return self.smoothed(*fused, around.voxel)[:, *regions.within(keep, wanted)]
@@ -197,7 +205,7 @@ class Scorer:
 
         def fuse(colours: np.ndarray, scores: np.ndarray, *near: np.ndarray) -> np.ndarray:
             total = sum(near, _vetoed(scores) * by_texture)
-            total += table.take(model.tally.cells(colours), 1)
+            total += table.take(model.histogram.cells(colours), 1)
             return _vetoed(total) * np.float32(SHARPNESS)
 
         scores = space.scores(model.network.first, model.network.second, wanted)

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from volseg.apps.scribbles.fused import Fused
+from volseg.apps.scribbles.fused import FusedClassifier
 from volseg.apps.scribbles.paper import Paper
 from volseg.apps.scribbles.strokes import MAX_LABEL
 from volseg.apps.stored_model import SCRIBBLES_FORMAT, StoredModel
 from volseg.errors import InputError
 
-METHODS: dict[str, Any] = {"auto": Fused, "msl": Paper}
+METHODS: dict[str, Any] = {"auto": FusedClassifier, "msl": Paper}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ScribbleModel(StoredModel):
     format = SCRIBBLES_FORMAT
     labels: tuple[int, ...]
     names: tuple[str, ...]
-    learnt: Fused | Paper
+    learnt: FusedClassifier | Paper
 
     @property
     def method(self) -> str:
@@ -37,7 +37,7 @@ class ScribbleModel(StoredModel):
 
     @property
     def channels(self) -> int:
-        return len(self.learnt.mixing.centre)
+        return len(self.learnt.pca.centre)
 
     @property
     def weights(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.core import regions
 from volseg.core.frame import steps_within
 from volseg.core.regions import Region, Shape
@@ -32,7 +32,9 @@ class Overview:
     spacing: tuple[float, ...]
 
     @classmethod
-    def of(cls, sources: Sources, mixing: Mixing, voxel: Voxel, runner: Runner) -> Overview:
+    def of(
+        cls, sources: Sources, pca: PrincipalComponents, voxel: Voxel, runner: Runner
+    ) -> Overview:
         image = sources["image"]
         cell = cell_shape(image.shape[1:], voxel.spacing)
         shape, stride = regions.counts(image.shape[1:], cell), [-(-edge // 2) for edge in cell]
@@ -40,9 +42,9 @@ class Overview:
         padded = [
             (n + (axis > 0)) * k for axis, (n, k) in enumerate(zip(shape, across, strict=True))
         ]
-        small = np.full((len(mixing.matrix), *padded), np.nan, np.float32)
+        small = np.full((len(pca.matrix), *padded), np.nan, np.float32)
         voxel_bytes = sum(source.voxel_bytes for source in sources.values())
-        function = functools.partial(_thin, stride, mixing)
+        function = functools.partial(_thin, stride, pca)
         thinning = Pass("overview", sources, function, workspace_per_voxel=voxel_bytes)
         for place, values in thinning.map(runner, Cells.of_chunks(image, READ_BYTES / voxel_bytes)):
             small[:, *place] = values
@@ -99,7 +101,9 @@ def cell_shape(shape: Shape, spacing: tuple[float, ...]) -> Shape:
     return cell
 
 
-def _thin(stride: Sequence[int], mixing: Mixing, block: Block) -> tuple[Region, np.ndarray]:
+def _thin(
+    stride: Sequence[int], pca: PrincipalComponents, block: Block
+) -> tuple[Region, np.ndarray]:
     """The block's voxels that lie a whole number of strides from the first, and their place."""
     place, picks = [], []
     for part, step in zip(block.cell[1:], stride, strict=True):
@@ -107,4 +111,4 @@ def _thin(stride: Sequence[int], mixing: Mixing, block: Block) -> tuple[Region, 
         place.append(slice(*(-((first - end) // step) for end in (part.start, part.stop))))
         picks.append(slice(place[-1].start * step + first - part.start, None, step))
     image, mask = block["image"][:, *picks], None if block.mask is None else block.mask[*picks]
-    return tuple(place), mixing.apply(image, valid_voxels(image, mask))
+    return tuple(place), pca.apply(image, valid_voxels(image, mask))

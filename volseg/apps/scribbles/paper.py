@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from volseg.apps.scribbles.appearance import Tally
-from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.appearance import SparseHistogram
+from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.apps.scribbles.texture import Scales
 from volseg.core.regions import Region
 from volseg.engine.block import Block
@@ -32,7 +32,7 @@ PIECE_VOXELS = 2**19
 class Sources:
     """The paper's feature sets (eq. 25 to 28): the colours, then each entry of their tensors."""
 
-    mixing: Mixing
+    pca: PrincipalComponents
     scales: Scales
 
     @classmethod
@@ -40,11 +40,11 @@ class Sources:
         """From a sample (C, n). More than three channels give way to their principal components."""
         count = len(values)
         if count > MAX_CHANNELS:
-            mixing = Mixing.of(values)
-            return cls(Mixing(mixing.centre, mixing.matrix[:MAX_CHANNELS], mixing.dark), scales)
+            pca = PrincipalComponents.of(values)
+            return cls(PrincipalComponents(pca.centre, pca.matrix[:MAX_CHANNELS], pca.dark), scales)
         spread = values.std(1, dtype=float)
         gains = np.diag(1 / np.where(spread > 0, spread, 1))  # Bins ignore scale, but float32 not.
-        return cls(Mixing(values.mean(1, dtype=float), gains, np.array(0)), scales)
+        return cls(PrincipalComponents(values.mean(1, dtype=float), gains, np.array(0)), scales)
 
     @property
     def names(self) -> list[str]:
@@ -63,7 +63,7 @@ class Sources:
 
     def images(self, image: np.ndarray, inside: np.ndarray) -> Iterator[np.ndarray]:
         """Each source's features (C, z, y, x)."""
-        colours, (window, voxel) = np.nan_to_num(self.mixing.apply(image, inside)), self._window
+        colours, (window, voxel) = np.nan_to_num(self.pca.apply(image, inside)), self._window
         yield colours
         around = Surroundings(inside, voxel)
         tensors = [structure_tensor(channel[None], around, window.width) for channel in colours]
@@ -92,7 +92,7 @@ class Sources:
 @dataclass(frozen=True)
 class Paper:
     sources: Sources
-    tallies: tuple[Tally, ...]
+    histograms: tuple[SparseHistogram, ...]
     confidences: tuple[float, ...]
     filter: Filter
     classes: int
@@ -107,18 +107,25 @@ class Paper:
         filter: Filter,
     ) -> Paper:
         count, parts = int(classes.max()) + 1, np.split(features.T, len(limits))
-        tallies = [Tally.of(v, classes, ends, BINS) for v, ends in zip(parts, limits, strict=True)]
+        histograms = [
+            SparseHistogram.of(v, classes, ends, BINS)
+            for v, ends in zip(parts, limits, strict=True)
+        ]
         scores = np.array(
             [
-                confidence(tally.counts(count).reshape(count, -1)[:, tally.cells(values)], classes)
-                for tally, values in zip(tallies, parts, strict=True)
+                confidence(
+                    histogram.counts(count).reshape(count, -1)[:, histogram.cells(values)], classes
+                )
+                for histogram, values in zip(histograms, parts, strict=True)
             ]
         )
-        return cls(sources, tuple(tallies), tuple((scores / scores.sum()).tolist()), filter, count)
+        return cls(
+            sources, tuple(histograms), tuple((scores / scores.sum()).tolist()), filter, count
+        )
 
     @property
-    def mixing(self) -> Mixing:
-        return self.sources.mixing
+    def pca(self) -> PrincipalComponents:
+        return self.sources.pca
 
     @property
     def scales(self) -> Scales:
@@ -126,9 +133,13 @@ class Paper:
 
     def likelihoods(self, image: np.ndarray, inside: np.ndarray) -> Iterator[np.ndarray]:
         """Each source's log-likelihoods (K, z, y, x), by eq. 29."""
-        for tally, values in zip(self.tallies, self.sources.images(image, inside), strict=True):
-            table = Histogram(tally.limits, tally.counts(self.classes)).table()
-            yield table.take(tally.cells(values.reshape(len(values), -1)).reshape(inside.shape), 1)
+        for histogram, values in zip(
+            self.histograms, self.sources.images(image, inside), strict=True
+        ):
+            table = Histogram(histogram.limits, histogram.counts(self.classes)).table()
+            yield table.take(
+                histogram.cells(values.reshape(len(values), -1)).reshape(inside.shape), 1
+            )
 
     def __call__(
         self, image: np.ndarray, around: Surroundings, keep: Region, near: np.ndarray | None = None
@@ -144,22 +155,22 @@ class Paper:
             "aspect": self.scales.aspect,
             "filter": str(self.filter),
             "confidences": self.confidences,
-            "mixing": self.mixing.to_dict(),
-            "tallies": [tally.to_dict() for tally in self.tallies],
+            "mixing": self.pca.to_dict(),
+            "tallies": [histogram.to_dict() for histogram in self.histograms],
         }
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any], classes: int) -> Paper:
-        sources = Sources(Mixing(**fields["mixing"]), Scales.checked(fields["aspect"]))
-        tallies = tuple(Tally(**each) for each in fields["tallies"])
+        sources = Sources(PrincipalComponents(**fields["mixing"]), Scales.checked(fields["aspect"]))
+        histograms = tuple(SparseHistogram(**each) for each in fields["tallies"])
         confidences = tuple(map(float, fields["confidences"]))
-        if not len(tallies) == len(confidences) == len(sources.names):
+        if not len(histograms) == len(confidences) == len(sources.names):
             raise ValueError("it lacks one of its sources")
-        sources.mixing.check()
-        check_size(classes, len(sources.mixing.matrix))
-        for tally in tallies:
-            tally.check(classes, len(sources.mixing.matrix))
-        return cls(sources, tallies, confidences, as_filter(fields["filter"]), classes)
+        sources.pca.check()
+        check_size(classes, len(sources.pca.matrix))
+        for histogram in histograms:
+            histogram.check(classes, len(sources.pca.matrix))
+        return cls(sources, histograms, confidences, as_filter(fields["filter"]), classes)
 
 
 def confidence(counts: np.ndarray, classes: np.ndarray) -> float:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from volseg.apps.scribbles import fused, paper, study
+from volseg.apps.scribbles import fused, image_summary, paper
+from volseg.apps.scribbles.components import MAX_COMPONENTS
 from volseg.apps.scribbles.distance import Interpolated
 from volseg.apps.scribbles.files import Scribbles, describe_classes
-from volseg.apps.scribbles.fused import EXAMPLES, Fused, Scorer
-from volseg.apps.scribbles.mixing import MAX_COMPONENTS
+from volseg.apps.scribbles.fused import EXAMPLES, FusedClassifier, Scorer
+from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.model import METHODS, ScribbleModel
 from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.paper import Paper
-from volseg.apps.scribbles.study import Study
 from volseg.apps.scribbles.texture import Scales
 from volseg.apps.scribbles.weighing import Examples
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
@@ -123,7 +123,7 @@ class Scribbling(Recipe[AppliedModel]):
         filter = self.asked.filter and str(self.asked.filter)
         asked = {**vars(self.asked), "filter": filter, "slices": self.slices}
         if isinstance(self.teacher, Scribbles):
-            return {**asked, "scribbles": digest(self.teacher.strokes.stamp())}
+            return {**asked, "scribbles": digest(self.teacher.strokes.fingerprint())}
         return {**asked, "model": digest(self.teacher.to_dict())}
 
     def fit(self, runner: Runner) -> AppliedModel:
@@ -132,7 +132,7 @@ class Scribbling(Recipe[AppliedModel]):
         lesson = Lesson(self.inputs, self.teacher, self.asked.seed)
         if self.asked.method == "msl":
             return lesson.by_paper(Scales.of(self.voxel), self._filter(None), runner)
-        known = Study.of(self.inputs, self.voxel, self.asked.seed, runner)
+        known = ImageSummary.of(self.inputs, self.voxel, self.asked.seed, runner)
         places = np.append(known.places, lesson.places)
         return lesson.by_default(known, known.texture_at(self.inputs, places, runner))
 
@@ -142,20 +142,20 @@ class Scribbling(Recipe[AppliedModel]):
     def restore(self, record: Record, runner: Runner) -> AppliedModel:
         """The distances from the strokes are not stored, and are found again."""
         model = ScribbleModel.from_dict(record[SCRIBBLES_KEY])
-        if not (isinstance(self.teacher, Scribbles) and isinstance(model.learnt, Fused)):
+        if not (isinstance(self.teacher, Scribbles) and isinstance(model.learnt, FusedClassifier)):
             return self._applied(model, runner)
-        overview = study.overview_of(self.inputs, model.learnt.mixing, self.voxel, runner)
+        overview = image_summary.overview_of(self.inputs, model.learnt.pca, self.voxel, runner)
         return Lesson(self.inputs, self.teacher, self.asked.seed).guided(model.learnt, overview)
 
     def _applied(self, model: ScribbleModel, runner: Runner) -> AppliedModel:
         inputs, learnt = self.inputs, model.learnt
-        values = study.drawn(inputs, learnt.scales, self.asked.seed, runner, distinct=1)[1]
-        if not learnt.mixing.suits(values):
+        values = image_summary.drawn(inputs, learnt.scales, self.asked.seed, runner, distinct=1)[1]
+        if not learnt.pca.suits(values):
             warn(
                 f"The values of {inputs.name} are far from those of the image that was painted. "
                 "Bring them to the same scale, or paint this image."
             )
-        if isinstance(learnt, Fused):
+        if isinstance(learnt, FusedClassifier):
             return AppliedModel(model, learnt.unguided())
         return AppliedModel(model, dataclasses.replace(learnt, filter=self._filter(model)))
 
@@ -219,21 +219,23 @@ class Lesson:
 
     def by_paper(self, scales: Scales, filter: Filter, runner: Runner) -> AppliedModel:
         sources = self.inputs.sources()
-        features = paper.Sources.of(study.drawn(self.inputs, scales, self.seed, runner)[1], scales)
-        found = study.features_at(
+        features = paper.Sources.of(
+            image_summary.drawn(self.inputs, scales, self.seed, runner)[1], scales
+        )
+        found = image_summary.features_at(
             sources, self.places, features.at, features.halo, paper.VOXEL_BYTES, runner
         )
         examples, limits = self._examples(found), features.limits(sources, runner)
         learnt = Paper.learnt(features, limits, examples.features, examples.classes, filter)
         return AppliedModel(self._model(learnt), learnt)
 
-    def by_default(self, known: Study, features: np.ndarray) -> AppliedModel:
+    def by_default(self, known: ImageSummary, features: np.ndarray) -> AppliedModel:
         """From the features at the study's places, and then at our own."""
         sample, own = np.split(features, [len(known.places)])
-        learnt = Fused.learnt(known, sample, self._examples(own), self.seed)
+        learnt = FusedClassifier.learnt(known, sample, self._examples(own), self.seed)
         return self.guided(learnt, known.overview)
 
-    def guided(self, learnt: Fused, overview: Overview | None) -> AppliedModel:
+    def guided(self, learnt: FusedClassifier, overview: Overview | None) -> AppliedModel:
         scorer, near = learnt.guided(overview, self.points, self.classes, self.inputs.grid.shape)
         return AppliedModel(self._model(learnt), scorer, near)
 
@@ -250,7 +252,7 @@ class Lesson:
             warn(f"Most strokes in {name} lie {where} voxels that are not finite, and are ignored.")
         return Examples(self.points, self.classes, features)[usable]
 
-    def _model(self, learnt: Fused | Paper) -> ScribbleModel:
+    def _model(self, learnt: FusedClassifier | Paper) -> ScribbleModel:
         names = describe_classes(self.labels, self.scribbles.strokes.names)["names"]
         return ScribbleModel(self.labels, tuple(names), learnt)
 

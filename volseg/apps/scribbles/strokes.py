@@ -58,7 +58,7 @@ class Strokes(Source):
         paint(self.part(region).boxes, np.array(regions.corner(region)), block)
         return block[None]
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         ordered = self.boxes[np.lexsort(self.boxes.T)]
         return [hashlib.sha256(ordered.tobytes()).hexdigest(), sorted(self.names.items())]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.core import regions
 from volseg.core.frame import LANES, whole_lanes
 from volseg.core.regions import Region
@@ -76,10 +76,10 @@ class Scales:
     def halo(self) -> Halo:
         return tuple(self.margins[0].tolist())
 
-    def feature_levels(self, mixing: Mixing) -> np.ndarray:
+    def feature_levels(self, pca: PrincipalComponents) -> np.ndarray:
         """The level of each feature: colours, then roughness, then slopes and curvatures."""
-        levels, channels = np.arange(len(self.steps) + 1), len(mixing.matrix)
-        shaped = 1 if mixing.dark else min(channels, MAX_SHAPED)  # A photograph's are in its light.
+        levels, channels = np.arange(len(self.steps) + 1), len(pca.matrix)
+        shaped = 1 if pca.dark else min(channels, MAX_SHAPED)  # A photograph's are in its light.
         return np.concatenate([levels.repeat(channels), levels[2:], levels[1:].repeat(4 * shaped)])
 
     def voxel_bytes(self, channels: int) -> int:
@@ -90,18 +90,23 @@ class ScaleSpace:
     """A block's levels, from which the features of the voxels in `wanted` can be read."""
 
     def __init__(
-        self, image: np.ndarray, inside: np.ndarray, mixing: Mixing, scales: Scales, wanted: Region
+        self,
+        image: np.ndarray,
+        inside: np.ndarray,
+        pca: PrincipalComponents,
+        scales: Scales,
+        wanted: Region,
     ) -> None:
         from volseg.apps.scribbles.texture_kernel import MARGIN, blur, roughness
 
         self.scales, self.wanted, (*planes, width) = scales, wanted, inside.shape
-        self.count = len(scales.feature_levels(mixing))
+        self.count = len(scales.feature_levels(pca))
         padded = whole_lanes(width) + 2 * MARGIN + LANES
         # Deeper levels are needed on fewer planes, and pages that are never touched cost nothing.
-        shape = len(scales.steps) + 1, len(mixing.matrix) + 1, *planes, padded
+        shape = len(scales.steps) + 1, len(pca.matrix) + 1, *planes, padded
         self.levels = levels = np.empty(shape, np.float32)
         levels[0, :-1, ..., :MARGIN] = levels[0, :-1, ..., MARGIN + width :] = np.nan
-        self.colours = mixing.apply(image, inside, levels[0, :-1, ..., MARGIN : MARGIN + width])
+        self.colours = pca.apply(image, inside, levels[0, :-1, ..., MARGIN : MARGIN + width])
         weights = np.minimum(scales.gains**2 / 4, np.float32(1 / 3))
         for level, (steps, weight) in enumerate(zip(scales.steps, weights, strict=True), 1):
             needed = regions.widen(self.wanted, scales.margins[level], self.colours.shape[1:])

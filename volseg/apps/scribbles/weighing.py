@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.scribbles import appearance, distance
-from volseg.apps.scribbles.appearance import Tally
+from volseg.apps.scribbles.appearance import SparseHistogram
+from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.network import Network
-from volseg.apps.scribbles.study import Study
 
 FOLDS, FOLD_EFFORT = 4, 0.2
 TESTED = 2**13  # voxels, which are plenty to tell the sources apart
@@ -31,9 +31,11 @@ class Examples:
     def __getitem__(self, picked: np.ndarray) -> Examples:
         return Examples(self.points[picked], self.classes[picked], self.features[picked])
 
-    def tally(self, limits: np.ndarray) -> Tally:
+    def histogram(self, limits: np.ndarray) -> SparseHistogram:
         count = limits.shape[1]
-        return Tally.of(self.features.T[:count], self.classes, limits, appearance.BINS[count])
+        return SparseHistogram.of(
+            self.features.T[:count], self.classes, limits, appearance.BINS[count]
+        )
 
 
 @dataclass(frozen=True)
@@ -59,27 +61,27 @@ class Skills:
         return {name: self.between(*WEIGHTS[name]) * skill / best for name, skill in skills.items()}
 
 
-def held_out(study: Study, examples: Examples, limits: np.ndarray, seed: int) -> Skills:
+def held_out(summary: ImageSummary, examples: Examples, limits: np.ndarray, seed: int) -> Skills:
     """Train without a part of every class's strokes, and predict that part."""
-    count, overview = int(examples.classes.max()) + 1, study.overview
+    count, overview = int(examples.classes.max()) + 1, summary.overview
     members = [np.flatnonzero(examples.classes == label) for label in range(count)]
     thinned = [own[:: -(-len(own) * count // TESTED)] for own in members]
     examples = examples[np.concatenate(thinned)]
-    photograph = bool(study.mixing.dark and overview and overview.shape[0] == 1)
-    spacing = [1 / (part or 1e-3) for part in study.scales.aspect]
+    photograph = bool(summary.pca.dark and overview and overview.shape[0] == 1)
+    spacing = [1 / (part or 1e-3) for part in summary.scales.aspect]
     fold = folds(examples.points * spacing, examples.classes, whole=not photograph)
     splits = [(examples[fold != n], fold == n) for n in range(FOLDS) if (fold == n).any()]
-    levels = study.scales.feature_levels(study.mixing)
+    levels = summary.scales.feature_levels(summary.pca)
     guesses, tables = np.zeros((3, len(fold)), np.intp), []
     for index, (seen, unseen) in enumerate(splits, 1):
-        tally, features = seen.tally(limits), examples.features[unseen]
-        tables.append(appearance.shares(tally.counts(count)))
+        histogram, features = seen.histogram(limits), examples.features[unseen]
+        tables.append(appearance.shares(histogram.counts(count)))
         network = Network.trained(seen.features, seen.classes, levels, seed + index, FOLD_EFFORT)
-        guesses[0, unseen] = tables[-1][:, tally.cells(features.T)].argmax(0)
+        guesses[0, unseen] = tables[-1][:, histogram.cells(features.T)].argmax(0)
         guesses[1, unseen] = network.scores(features).argmax(0)
     if overview and splits:
         likeness = distance.cell_shares(
-            overview, distance.sample_bins(overview, tally), np.concatenate(tables)
+            overview, distance.sample_bins(overview, histogram), np.concatenate(tables)
         )
         seeds = [
             overview.cells_of(seen.points[seen.classes == label])

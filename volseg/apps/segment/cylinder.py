@@ -74,7 +74,7 @@ class CylinderMask(Source):
             inside &= (shape.ends[0] <= z) & (z <= shape.ends[1])
         return np.broadcast_to(inside, (1, *regions.extent(region)))
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         return CYLINDER
 
 
@@ -92,7 +92,7 @@ class CylinderSearch(MaskSearch):
     def memory(self, image: Source) -> int:
         return PLANE_BYTES + image.overhead
 
-    def stamps(self) -> list[Any]:
+    def fingerprints(self) -> list[Any]:
         return [CYLINDER]
 
 

@@ -16,10 +16,10 @@ from volseg.core.grid import axis_weights
 from volseg.engine.block import Block
 from volseg.errors import InputError
 from volseg.filters.adaptive import Bilateral
-from volseg.filters.base import MAX_HALO, Filter, Halo, Named, Surroundings, Voxel
+from volseg.filters.base import MAX_HALO, BuiltinFilter, Filter, Halo, Surroundings, Voxel
 from volseg.filters.spec import as_filter
 from volseg.stats.mixture import Mixture
-from volseg.stats.softmax import in_pieces, normalised, softmax, total, winners
+from volseg.stats.softmax import argmax_labels, in_pieces, normalised, softmax, total
 
 NAMES = get_args(MethodName)
 FLOOR = 1e-4  # of a normalised likelihood, so that one outlier cannot veto its neighbourhood
@@ -69,7 +69,7 @@ class Method:
 
     @property
     def storable(self) -> bool:
-        return not self.filter or all(isinstance(part, Named) for part in self.filter.parts)
+        return not self.filter or all(isinstance(part, BuiltinFilter) for part in self.filter.parts)
 
     def with_default_filter(self, voxel: Voxel) -> Method:
         """For bf-gmm, a window with about as many voxels in 3-D as in 2-D."""
@@ -122,7 +122,7 @@ class Method:
         if self.sweeps:
             return self._swept(layers, around, keep, names)
         layers, inside = layers[:, *keep], around.inside[keep]
-        results = {"label": (winners(layers) * inside)[None]}
+        results = {"label": (argmax_labels(layers) * inside)[None]}
         if tuple(names) != ("label",):
             results["probability"] = softmax(layers) * inside
             results["confidence"] = results["probability"].max(0, keepdims=True)

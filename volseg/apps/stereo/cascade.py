@@ -22,7 +22,7 @@ Terms = tuple[tuple[float, float], ...]  # of a cost: each difference's factor, 
 
 
 @dataclass(frozen=True)
-class Stage:
+class FilterStep:
     """Intensities run from 0 to 255."""
 
     axis: int  # 0 for y and 1 for x
@@ -39,13 +39,13 @@ class Stage:
         return self.weight, 1 / self.path, 1 / self.contrast, self.cap, self.tilt, self.price
 
 
-def reach_of(stages: Sequence[Stage]) -> Shape:
+def reach_of(stages: Sequence[FilterStep]) -> Shape:
     return tuple(sum(stage.step for stage in stages if stage.axis == axis) for axis in (0, 1))
 
 
 @dataclass(frozen=True)
 class Cascade:
-    stages: tuple[Stage, ...]
+    stages: tuple[FilterStep, ...]
 
     @property
     def reach(self) -> Shape:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.stereo.canvas import Canvas, Guide
-from volseg.apps.stereo.cascade import Cascade, Stage, reach_of
+from volseg.apps.stereo.cascade import Cascade, FilterStep, reach_of
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 from volseg.stats.softmax import total
@@ -17,36 +17,36 @@ TERMS = ((0.2, 1.0), (0.3, 0.7), (0.05, 0.5), (0.08, 0.8), (0, 2.5))
 # Windows are wider than tall, because floors make disparity change fastest along y.
 MATCHING = Cascade(
     (
-        Stage(X, 1, 1.2, 55, 22),
-        Stage(Y, 1, 1.2, 110, 22),
-        Stage(X, 2, 0.6, 55, 22, cap=0.8),
-        Stage(X, 5, 0.6, 400, 15),
-        Stage(Y, 4, 0.3, 110, 15, cap=0.6, tilt=2, price=0.1),
-        Stage(X, 11, 0.6, 400, 7.5, tilt=1, price=0.05),
-        Stage(Y, 9, 0.6, 55, 15, cap=0.4, tilt=4, price=0.025),
-        Stage(X, 24, 1.2, 110, 7.5, tilt=2, price=0.04),
-        Stage(X, 50, 0.6, 150, 7),
+        FilterStep(X, 1, 1.2, 55, 22),
+        FilterStep(Y, 1, 1.2, 110, 22),
+        FilterStep(X, 2, 0.6, 55, 22, cap=0.8),
+        FilterStep(X, 5, 0.6, 400, 15),
+        FilterStep(Y, 4, 0.3, 110, 15, cap=0.6, tilt=2, price=0.1),
+        FilterStep(X, 11, 0.6, 400, 7.5, tilt=1, price=0.05),
+        FilterStep(Y, 9, 0.6, 55, 15, cap=0.4, tilt=4, price=0.025),
+        FilterStep(X, 24, 1.2, 110, 7.5, tilt=2, price=0.04),
+        FilterStep(X, 50, 0.6, 150, 7),
     )
 )
 # A weighted median, as a vote over the layers.
 VOTING = Cascade(
     (
-        Stage(X, 1, 2, 20, 20),
-        Stage(Y, 2, 0.25, 40, 20),
-        Stage(X, 4, 1, 20, 20),
-        Stage(Y, 6, 1, 10, 20, tilt=3, price=0.15),
-        Stage(X, 11, 1, 40, 20),
+        FilterStep(X, 1, 2, 20, 20),
+        FilterStep(Y, 2, 0.25, 40, 20),
+        FilterStep(X, 4, 1, 20, 20),
+        FilterStep(Y, 6, 1, 10, 20, tilt=3, price=0.15),
+        FilterStep(X, 11, 1, 40, 20),
     )
 )
 # These act on the disparity itself, and the cap is the bend past which they leave it alone.
 STRAIGHTENING = (
-    Stage(Y, 12, 1, 30, 40, cap=3),
-    Stage(X, 16, 1, 30, 40, cap=1.5),
-    Stage(Y, 6, 2, 15, 40, cap=3),
-    Stage(X, 6, 1, 15, 40, cap=0.5),
-    Stage(Y, 3, 0.5, 15, 40, cap=0.75),
-    Stage(X, 2, 0.25, 30, 40, cap=1),
-    Stage(Y, 1, 1, 30, 40, cap=1),
+    FilterStep(Y, 12, 1, 30, 40, cap=3),
+    FilterStep(X, 16, 1, 30, 40, cap=1.5),
+    FilterStep(Y, 6, 2, 15, 40, cap=3),
+    FilterStep(X, 6, 1, 15, 40, cap=0.5),
+    FilterStep(Y, 3, 0.5, 15, 40, cap=0.75),
+    FilterStep(X, 2, 0.25, 30, 40, cap=1),
+    FilterStep(Y, 1, 1, 30, 40, cap=1),
 )
 TOLERANCE = 0.3  # pixels, within which the views agree
 FILLED_VOTE, VOTE_LEAD, VOTE_CAP = 0.2, 0.02, 3.0

@@ -22,22 +22,22 @@ CLUE_WEIGHT, DISPARITY_WEIGHT = 0.2, 0.02
 
 
 @dataclass(frozen=True)
-class Tally:
+class LabelCounts:
     """How often each key occurs, and the extremes of the clues."""
 
     keys: np.ndarray
     counts: np.ndarray
     limits: np.ndarray  # (clue, 2, channel)
 
-    def merge(self, other: Tally) -> Tally:
+    def merge(self, other: LabelCounts) -> LabelCounts:
         keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
         counts = np.bincount(places, np.append(self.counts, other.counts))
         both = np.stack([self.limits, other.limits])
-        return Tally(keys, counts, np.stack([both[:, :, 0].min(0), both[:, :, 1].max(0)], 1))
+        return LabelCounts(keys, counts, np.stack([both[:, :, 0].min(0), both[:, :, 1].max(0)], 1))
 
 
 @dataclass(frozen=True)
-class Layered:
+class PaperMatcher:
     disparities: tuple[int, ...]
     bins: tuple[Histogram, ...] = ()  # one a clue, only to say which bin a value is in
     tables: tuple[np.ndarray, ...] = ()  # each clue's log-likelihood (layer, bin)
@@ -57,7 +57,7 @@ class Layered:
         around = Surroundings(inside, FLAT, np.nan_to_num(left)[:, None])
         return FILTER.apply(layers, around), around
 
-    def tally(self, left: np.ndarray, right: np.ndarray, keep: Region) -> Tally:
+    def count(self, left: np.ndarray, right: np.ndarray, keep: Region) -> LabelCounts:
         """The pixels of each layer, or once there are bins, of each layer, clue and bin."""
         layers, around = self._layers(left, right)
         inside = around.inside[0][keep]
@@ -68,22 +68,22 @@ class Layered:
             numbers = np.arange(len(clues))[:, None] * len(layers) + keys
             keys = numbers * self.bins[0].counts.size + cells
         limits = np.stack([clues.min(2, initial=np.inf), clues.max(2, initial=-np.inf)], 1)
-        return Tally(*np.unique(keys, return_counts=True), limits)
+        return LabelCounts(*np.unique(keys, return_counts=True), limits)
 
-    def pruned(self, tally: Tally) -> Layered:
-        enough = tally.counts >= min(MIN_SUPPORT * tally.counts.sum(), tally.counts.max())
-        empty = np.zeros((1, *[BINS] * tally.limits.shape[2]))
-        return Layered(
-            tuple(self.disparities[layer] for layer in tally.keys[enough]),
-            tuple(Histogram(limits, empty) for limits in tally.limits),
+    def pruned(self, found: LabelCounts) -> PaperMatcher:
+        enough = found.counts >= min(MIN_SUPPORT * found.counts.sum(), found.counts.max())
+        empty = np.zeros((1, *[BINS] * found.limits.shape[2]))
+        return PaperMatcher(
+            tuple(self.disparities[layer] for layer in found.keys[enough]),
+            tuple(Histogram(limits, empty) for limits in found.limits),
         )
 
-    def refining(self, tally: Tally) -> Layered:
+    def refining(self, found: LabelCounts) -> PaperMatcher:
         """With the labels as scribbles for the histograms of eq. 29."""
         shape, tables = (len(self.disparities), *self.bins[0].counts.shape[1:]), []
-        clues, cells = np.divmod(tally.keys, np.prod(shape))
+        clues, cells = np.divmod(found.keys, np.prod(shape))
         for clue, bins in enumerate(self.bins):
-            counts = np.bincount(cells[clues == clue], tally.counts[clues == clue], np.prod(shape))
+            counts = np.bincount(cells[clues == clue], found.counts[clues == clue], np.prod(shape))
             tables.append(Histogram(bins.limits, counts.reshape(shape)).table())
         return dataclasses.replace(self, tables=tuple(tables))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.stereo.matching import Matching
-from volseg.apps.stereo.paper import BINS, MIN_SUPPORT, Layered, Tally
+from volseg.apps.stereo.paper import BINS, MIN_SUPPORT, LabelCounts, PaperMatcher
 from volseg.apps.stereo.settings import Settings
 from volseg.apps.stereo.views import Exposure
 from volseg.core import regions
@@ -38,7 +38,7 @@ PAPER_COPIES = 7
 @dataclass(frozen=True)
 class StereoModel:
     exposure: Exposure
-    matcher: Matching | Layered
+    matcher: Matching | PaperMatcher
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,9 @@ class Stereo(Recipe[StereoModel]):
         return self._with_matcher(Exposure.of(tiles, self._channels, names), runner)
 
     def record(self, model: StereoModel) -> Record:
-        kept = {"layers": model.matcher.disparities} if isinstance(model.matcher, Layered) else {}
+        kept = (
+            {"layers": model.matcher.disparities} if isinstance(model.matcher, PaperMatcher) else {}
+        )
         return {"exposure": dataclasses.asdict(model.exposure), **kept}
 
     def restore(self, record: Record, runner: Runner) -> StereoModel:
@@ -117,24 +119,24 @@ class Stereo(Recipe[StereoModel]):
 
     def _with_matcher(self, exposure: Exposure, runner: Runner) -> StereoModel:
         matcher = self._full_range
-        if isinstance(matcher, Layered):
-            matcher = matcher.pruned(self._tally(matcher, exposure, runner))
+        if isinstance(matcher, PaperMatcher):
+            matcher = matcher.pruned(self._count(matcher, exposure, runner))
             if self.settings.refine:
-                matcher = matcher.refining(self._tally(matcher, exposure, runner))
+                matcher = matcher.refining(self._count(matcher, exposure, runner))
         return StereoModel(exposure, matcher)
 
     @property
-    def _full_range(self) -> Matching | Layered:
+    def _full_range(self) -> Matching | PaperMatcher:
         """The matcher that tries every disparity."""
         lowest, highest = map(int, self._span)
         if self.settings.method == "paper":
-            return Layered(tuple(range(lowest, highest + 1)))
+            return PaperMatcher(tuple(range(lowest, highest + 1)))
         return Matching(lowest, highest - lowest + 1)
 
-    def _tally(self, matcher: Layered, exposure: Exposure, runner: Runner) -> Tally:
+    def _count(self, matcher: PaperMatcher, exposure: Exposure, runner: Runner) -> LabelCounts:
         """A pass over the whole pair. Counts are the same however it is cut."""
-        tally = functools.partial(_tally_of, matcher, exposure)
-        counting = self.job(StereoModel(exposure, matcher)).as_pass("count", tally)
+        count = functools.partial(_count_block, matcher, exposure)
+        counting = self.job(StereoModel(exposure, matcher)).as_pass("count", count)
         for edge in (PAPER_BLOCK >> halvings for halvings in range(4)):
             cell = (1, 1, edge, edge)
             if counting.block_bytes(cell) <= runner.task_memory(1):
@@ -144,10 +146,10 @@ class Stereo(Recipe[StereoModel]):
     def outline(self) -> JobOutline:
         return self._outline(self._full_range)
 
-    def _outline(self, matcher: Matching | Layered) -> JobOutline:
+    def _outline(self, matcher: Matching | PaperMatcher) -> JobOutline:
         sources, width = self.inputs.sources(), self.grid.shape[3]
         per_voxel = 8 * sources["image"].channels + sources["image"].voxel_bytes
-        if isinstance(matcher, Layered):
+        if isinstance(matcher, PaperMatcher):
             layers = len(matcher.disparities)
             workspace = 36 * min(layers, round(1 / MIN_SUPPORT)) * BINS**self._channels
             per_voxel += 4 * PAPER_COPIES * layers + 100 * self._channels
@@ -170,9 +172,9 @@ class Stereo(Recipe[StereoModel]):
         return self._outline(model.matcher).job(_Match(model, self._span, self.outputs))
 
 
-def _tally_of(method: Layered, exposure: Exposure, block: Block) -> Tally:
+def _count_block(method: PaperMatcher, exposure: Exposure, block: Block) -> LabelCounts:
     left, right = exposure.views(block["image"][:, 0])
-    return method.tally(left, right, block.keep[1:])
+    return method.count(left, right, block.keep[1:])
 
 
 @dataclass(frozen=True)

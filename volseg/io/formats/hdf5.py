@@ -60,8 +60,8 @@ class _Dataset(Reader):
                 access.set_efile_prefix(os.fsencode(self.raw_folder))
             return h5py.Dataset(h5py.h5d.open(file.id, self.key.encode(), access))[region]
 
-    def stamp(self) -> Any:
-        return [self.key, super().stamp()]
+    def fingerprint(self) -> Any:
+        return [self.key, super().fingerprint()]
 
 
 def _open(path: Path, sources: Iterable[Path] = ()) -> Any:

@@ -55,7 +55,7 @@ class Reader(ABC):
     def check_unchanged(self) -> None:  # noqa: B027 (only readers of inputs have anything to check)
         """Refuse an input that is no longer as it was when it was opened."""
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.paths)]
 
 
@@ -83,8 +83,8 @@ class Wrapper(Reader):
     def check_unchanged(self) -> None:
         self.parent.check_unchanged()
 
-    def stamp(self) -> Any:
-        return self.parent.stamp()
+    def fingerprint(self) -> Any:
+        return self.parent.fingerprint()
 
 
 class Loaded(Reader):
@@ -99,7 +99,7 @@ class Loaded(Reader):
     def read(self, region: Region) -> np.ndarray:
         return self.array[region]
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         digest = hashlib.sha256()
         step = regions.fill(self.chunks, self.shape, PIECE_BYTES)
         for piece in regions.cells(regions.whole(self.shape), step):
@@ -130,7 +130,7 @@ class Stored:
     notes: tuple[Note, ...] = ()  # what else the user should know was assumed
     record: dict[str, Any] | None = None  # what volseg stored with its own output
     folder: Path | None = None  # the store or the folder of slices, which no output may enter
-    stamp: Any = None  # of the original, when the reader's file is a copy
+    fingerprint: Any = None  # of the original, when the reader's file is a copy
 
 
 class Raw(Reader):
@@ -145,8 +145,8 @@ class Raw(Reader):
         if not self.sequential and (found := path.stat().st_size) < self.end:
             raise truncated(path, f"it has {format_bytes(found)} of {format_bytes(self.end)}")
 
-    def stamp(self) -> Any:
-        return [self.offset, super().stamp()]  # One file may hold several images.
+    def fingerprint(self) -> Any:
+        return [self.offset, super().fingerprint()]  # One file may hold several images.
 
     def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
         return self.paths[0].open("rb")

@@ -93,5 +93,5 @@ def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Store
     stored = zarr_input.read(RemoteStore.from_url(url, read_only=True), name, level, dataset)
     stored.reader = Watched(stored.reader, name, archive=path)
     stored.folder, status = path, path.stat()
-    stored.stamp = [stored.reader.stamp(), status.st_size, status.st_mtime_ns]
+    stored.fingerprint = [stored.reader.fingerprint(), status.st_size, status.st_mtime_ns]
     return stored

@@ -88,8 +88,8 @@ class Pages(Reader):
     def overhead(self) -> int:
         return super().overhead + LARGE_STRIP_BYTES * self.streamed
 
-    def stamp(self) -> Any:
-        return [self.first_offset, super().stamp()]  # One file may hold several images.
+    def fingerprint(self) -> Any:
+        return [self.first_offset, super().fingerprint()]  # One file may hold several images.
 
     @contextlib.contextmanager
     def in_order(self) -> Iterator[Reader]:

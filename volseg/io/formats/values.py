@@ -36,8 +36,8 @@ class Decoded(Wrapper):
             result[regions.within(piece, region)] = self.decode(stored)
         return result
 
-    def stamp(self) -> Any:
-        return [self.decode.func.__name__, super().stamp()]
+    def fingerprint(self) -> Any:
+        return [self.decode.func.__name__, super().fingerprint()]
 
 
 def as_unsigned(values: np.ndarray) -> np.ndarray:

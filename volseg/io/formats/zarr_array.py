@@ -15,7 +15,7 @@ from zarr.storage import LocalStore
 from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.io.formats.reader import PIECE_BYTES, Reader
-from volseg.io.formats.zarr_local import MAX_STAMPED_FILES, WatchedStore, statuses
+from volseg.io.formats.zarr_local import MAX_CHECKED_FILES, WatchedStore, statuses
 
 REMOTE_PIECES = 8  # chunks in flight at once hide a network's latency
 ANY_CHUNK_GRID = {"array.rectilinear_chunks": True}  # Zarr opens uneven grids only if asked
@@ -75,7 +75,7 @@ class ZarrArray(Reader):
         if isinstance(self.array.store, WatchedStore):
             self.array.store.check_unchanged()
 
-    def stamp(self) -> Any:
+    def fingerprint(self) -> Any:
         """The sizes and times of the first files; `changed_since` looks at all of them."""
         digest = hashlib.sha256(repr((self.shape, self.dtype, self.chunks)).encode())
         if not self.paths:
@@ -84,12 +84,12 @@ class ZarrArray(Reader):
                 + self.read(regions.whole(regions.clip(self.chunks, self.shape))).tobytes()
             )
         for path in self.paths:
-            for status in itertools.islice(statuses(path), MAX_STAMPED_FILES):
+            for status in itertools.islice(statuses(path), MAX_CHECKED_FILES):
                 digest.update(repr((status.st_size, status.st_mtime_ns)).encode())
         return digest.hexdigest()
 
 
 def changed_since(folder: Path, moment: float) -> bool:
     """Whether a store that is too large for its stamp to cover has a file newer than `moment`."""
-    unstamped = itertools.islice(statuses(folder), MAX_STAMPED_FILES, None)
+    unstamped = itertools.islice(statuses(folder), MAX_CHECKED_FILES, None)
     return any(status.st_mtime > moment for status in unstamped)

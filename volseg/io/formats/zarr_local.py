@@ -11,7 +11,7 @@ from zarr.storage import LocalStore
 
 from volseg.io.formats.watched import changed, version
 
-MAX_STAMPED_FILES = 20_000
+MAX_CHECKED_FILES = 20_000
 
 
 class WatchedStore(LocalStore):
@@ -20,10 +20,10 @@ class WatchedStore(LocalStore):
     def __init__(self, root: Path, name: str) -> None:
         super().__init__(root, read_only=True)
         self.name, self.fingerprint = name, _fingerprint(root)
-        found = itertools.islice(statuses(root, with_folders=True), MAX_STAMPED_FILES)
+        found = itertools.islice(statuses(root, with_folders=True), MAX_CHECKED_FILES)
         times = [status.st_mtime_ns for status in found]
         # The files' own times are safer than this machine's clock, which a file server's may lead.
-        self.opened = max(*times, time.time_ns() if len(times) == MAX_STAMPED_FILES else 0)
+        self.opened = max(*times, time.time_ns() if len(times) == MAX_CHECKED_FILES else 0)
 
     def check_unchanged(self) -> None:
         """For chunks that have already been read."""
@@ -46,7 +46,7 @@ class WatchedStore(LocalStore):
 
 
 def _fingerprint(folder: Path) -> int:
-    found = itertools.islice(statuses(folder), MAX_STAMPED_FILES)
+    found = itertools.islice(statuses(folder), MAX_CHECKED_FILES)
     return hash(tuple((status.st_size, status.st_mtime_ns) for status in found))
 
 

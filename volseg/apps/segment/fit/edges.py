@@ -48,7 +48,7 @@ def field_from_edges(
         field = weights[0] @ design
         return np.exp(logs[:1] - field + field.mean())
 
-    def begin(quantile: float) -> tuple[em.Climb, np.ndarray]:
+    def begin(quantile: float) -> tuple[em.EmResult, np.ndarray]:
         """The field that levels a quantile, which needs no classes."""
         some, trust = slice(None, None, 8), np.ones(len(edge[::8]))
         for _ in range(6):

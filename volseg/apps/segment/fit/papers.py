@@ -32,7 +32,7 @@ def plain_mixture(mosaic: Mosaic, start: Mixture, tied: bool, family: str) -> Mo
     """Plain EM on the voxels' own values. Student's t takes the likeliest degrees of freedom."""
     points, mass = em.summarise(mosaic.flat(mosaic.values), np.random.default_rng(0), 2**13)
     climbs = {
-        degrees: em.climb(
+        degrees: em.run_em(
             start,
             functools.partial(Moments.of, values=points, mass=mass, degrees=degrees),
             tied,
@@ -45,10 +45,10 @@ def plain_mixture(mosaic: Mosaic, start: Mixture, tied: bool, family: str) -> Mo
     return Model(settled(climbs[degrees]), degrees=degrees)
 
 
-def settled(climb: em.Climb) -> Mixture:
-    if not climb.converged:
+def settled(run_em: em.EmResult) -> Mixture:
+    if not run_em.converged:
         warn("EM stopped at its limit of steps. The classes overlap, and their means are rough.")
-    return climb.mixture
+    return run_em.mixture
 
 
 def with_tails(mosaic: Mosaic, labels: np.ndarray, classes: Mixture, tied: bool) -> Model:

@@ -44,7 +44,7 @@ class Passes:
         def expect(mixture: Mixture) -> Moments:
             return self._over(functools.partial(_moments, mixture, degrees), len(mixture.means))
 
-        return settled(em.climb(mixture, expect, mixture.tied, MAX_PASSES, TOLERANCE))
+        return settled(em.run_em(mixture, expect, mixture.tied, MAX_PASSES, TOLERANCE))
 
     def _over(self, statistic: Callable[[Mosaic], Any], classes: int) -> Any:
         scene, sources = self.scene, self.scene.sources

@@ -34,10 +34,8 @@ def noise_free(tiles: list[Tile], channels: int, fitting: Fitting) -> Model | No
     unit = np.diag(np.square(levels.std(0) + (levels.std(0) == 0)))
     mixture = Mixture(np.ones(len(levels)), levels, np.array([unit] * len(levels)))
     narrowing = max(min(gap for _, _, gap in mixture.neighbours()) / 20, 1e-6) ** 2
-    winners = (mixture.winners(tile.values[:, tile.valid]) for tile in tiles)
-    counts = sum(np.bincount(each, minlength=len(levels)) for each in winners) + np.ones(
-        len(levels)
-    )
+    labels = (mixture.classify(tile.values[:, tile.valid]) for tile in tiles)
+    counts = sum(np.bincount(each, minlength=len(levels)) for each in labels) + np.ones(len(levels))
     return Model(
         Mixture(counts / counts.sum(), levels, mixture.covariances * narrowing),
         sweeps=Sweeps(),

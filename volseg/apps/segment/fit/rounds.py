@@ -21,7 +21,7 @@ from volseg.apps.segment.fit.tuning import Trial, first_guess, tune
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.stats.em import VARIANCE_FLOOR
 from volseg.stats.mixture import Mixture
-from volseg.stats.softmax import winners
+from volseg.stats.softmax import argmax_labels
 
 FIRST_STEPS, STEPS = 2, 3  # of tuning, in the first round and in each later one
 MAX_ROUNDS, SPARSE = 8, 0.2  # more than three are for a class with less than this share
@@ -63,7 +63,7 @@ class Tuned:
         np.copyto(probability, np.nan, where=~valid)
         tidying = max(self.scale * self.imaging.textured, TIDYING)
         tidied = spread_out(probability, tidying * np.array(mosaic.reach))
-        return winners(tidied) * valid
+        return argmax_labels(tidied) * valid
 
 
 def begin(mosaic: Mosaic, start: Start, held: Held) -> tuple[Mosaic, np.ndarray, Tuned]:

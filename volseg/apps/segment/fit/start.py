@@ -54,7 +54,7 @@ class Start:
         # Rarity keeps noise out of a rare class. More of it would thin the class's edges.
         weights = np.minimum(self.mixture.weights, EQUAL) ** 0.5
         even = dataclasses.replace(self.mixture, weights=weights)
-        labels = even.winners(features.reshape(len(features), -1)).reshape(features.shape[1:])
+        labels = even.classify(features.reshape(len(features), -1)).reshape(features.shape[1:])
         return (labels + np.uint8(1)) * np.isfinite(features[0])
 
 

@@ -8,7 +8,7 @@ from volseg.apps.segment.fit.imaging import spread_out
 from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.start import Start
 from volseg.stats.padding import eroded
-from volseg.stats.softmax import winners
+from volseg.stats.softmax import argmax_labels
 
 MAX_UNSURE = 0.2  # the expected share of a class's voxels that belong to another
 MAX_NESTED = 0.08  # of the objects' outlines: the length of those of much stronger parts in them
@@ -37,7 +37,7 @@ def of_start(start: Start, scale: Scale, varied: bool) -> tuple[str, ...]:
 
 def of_result(probability: np.ndarray, mosaic: Mosaic, start: Start) -> tuple[str, ...]:
     """Doubts about the classes' probabilities (K, z, y, x) on a part of the sample."""
-    labels, count, doubts = winners(probability) - 1, len(probability), []
+    labels, count, doubts = argmax_labels(probability) - 1, len(probability), []
     found, wrong = labels[mosaic.counted], 1 - probability.max(0)[mosaic.counted]
     counts = np.bincount(found, minlength=count)
     unsure = (np.bincount(found, wrong, count) / np.maximum(counts, 1)).max()

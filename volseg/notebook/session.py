@@ -9,9 +9,9 @@ import numpy as np
 
 from volseg.apps.scribbles import fused
 from volseg.apps.scribbles.files import Scribbles
+from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.recipe import AppliedModel, Labelling, Lesson, Scribbling, Settings
 from volseg.apps.scribbles.strokes import Strokes
-from volseg.apps.scribbles.study import Study
 from volseg.apps.scribbles.texture import ScaleSpace
 from volseg.apps.segment.recipe import voxel_of
 from volseg.core import regions
@@ -37,7 +37,7 @@ class _Window:
     space: ScaleSpace
 
 
-class Easel:
+class PaintingSession:
     """Keeps what a further stroke leaves as it is, so that the stroke shows its effect at once."""
 
     def __init__(
@@ -45,10 +45,10 @@ class Easel:
     ) -> None:
         self.inputs, self.strokes, self.slices, self.settings = inputs, strokes, slices, settings
         self.voxel, self.shape = voxel_of(inputs.grid, slices), inputs.grid.shape
-        self.study = study = Study.of(inputs, self.voxel, settings.seed, runner)
-        self._halo = (0, *fused.widest_halo(study.scales, self.voxel))
-        self._places = np.unique(study.places)
-        self._features = study.texture_at(inputs, self._places, runner)
+        self.summary = summary = ImageSummary.of(inputs, self.voxel, settings.seed, runner)
+        self._halo = (0, *fused.widest_halo(summary.scales, self.voxel))
+        self._places = np.unique(summary.places)
+        self._features = summary.texture_at(inputs, self._places, runner)
         self._history: list[Strokes] = []
         self._window: _Window | None = None
         self._taught: tuple[Strokes, AppliedModel] | None = None
@@ -97,8 +97,8 @@ class Easel:
             scribbles = Scribbles(self.strokes, "the painting")
             scribbles.check()
             lesson = Lesson(self.inputs, scribbles, self.settings.seed)
-            features = self._features_at(np.append(self.study.places, lesson.places))
-            self._taught = self.strokes, lesson.by_default(self.study, features)
+            features = self._features_at(np.append(self.summary.places, lesson.places))
+            self._taught = self.strokes, lesson.by_default(self.summary, features)
         return self._taught[1]
 
     def _features_at(self, places: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ class Easel:
                 )
             if not near.all():
                 here = Threads(None, None, False)
-                features[~near] = self.study.texture_at(self.inputs, new[~near], here)
+                features[~near] = self.summary.texture_at(self.inputs, new[~near], here)
             before = self._places.searchsorted(new)
             self._features = np.insert(self._features, before, features, 0)
             self._places = np.insert(self._places, before, new)
@@ -124,7 +124,7 @@ class Easel:
     @property
     def preview_edge(self) -> int:
         planes = min(2 * self._halo[1] + 1, self.shape[1])
-        column = planes * self.study.scales.voxel_bytes(len(self.study.mixing.matrix))
+        column = planes * self.summary.scales.voxel_bytes(len(self.summary.pca.matrix))
         return int(np.clip(math.isqrt(PREVIEW_BYTES // column), *PREVIEW_EDGES))
 
     def look_at(self, region: Region) -> Region:
@@ -135,13 +135,13 @@ class Easel:
             for part, cut in zip(region, spare, strict=True)
         )
         if self._window is None or self._window.region != region:
-            self._window, scales = None, self.study.scales
+            self._window, scales = None, self.summary.scales
             read = regions.widen(region, self._halo, self.shape)
             wanted = regions.widen(
                 region, np.subtract(self._halo, (0, *scales.halo)).tolist(), self.shape
             )
             block = Block(self.inputs.sources(), read, wanted)
-            space = ScaleSpace(block["image"], block.valid(), self.study.mixing, scales, block.keep)
+            space = ScaleSpace(block["image"], block.valid(), self.summary.pca, scales, block.keep)
             self._window = _Window(region, read, space)
         return region
 

@@ -14,7 +14,7 @@ FAR = 1e3  # spreads, past which a hot pixel is no different
 
 
 @dataclass(frozen=True, eq=False)
-class Mixing(ArrayValue):
+class PrincipalComponents(ArrayValue):
     """Principal components. A shadow only shifts the logarithm of a photograph's colours."""
 
     centre: np.ndarray  # (channels,)
@@ -22,7 +22,7 @@ class Mixing(ArrayValue):
     dark: np.ndarray  # () and 0 for no logarithm
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Mixing:
+    def of(cls, values: np.ndarray) -> PrincipalComponents:
         """From a sample (channels, n) of finite values."""
         dark = DARK * (len(values) == 3 and values.dtype == np.uint8)
         values = np.log(values + dark) if dark else values.astype(float)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.fibres.atoms import ATOMS, FIBRES, GUIDE_SIZE, Atoms
-from volseg.apps.fibres.coupling import STEPS, Coupled
+from volseg.apps.fibres.coupling import STEPS, CoupledMembrane
 from volseg.apps.fibres.neighbours import ball
 from volseg.apps.fibres.nnls import product
-from volseg.apps.fibres.noise import Noise
-from volseg.apps.fibres.pooling import Window
+from volseg.apps.fibres.noise import ScanNoise
+from volseg.apps.fibres.pooling import PoolingWindow
 from volseg.core.frame import LANES
 from volseg.core.regions import Region
 
@@ -76,7 +76,7 @@ class Voxelwise:
     voxel_bytes = 400  # besides the signals
     cone, threshold = 35.0, 0.3  # see `Peaks`
 
-    def __init__(self, atoms: Atoms, noise: Noise, steps: np.ndarray) -> None:
+    def __init__(self, atoms: Atoms, noise: ScanNoise, steps: np.ndarray) -> None:
         self.atoms, self.noise, self.steps = atoms, noise, steps
         self.halo = (self.farthest,) * 3
 
@@ -98,7 +98,7 @@ class Pooled(Voxelwise):
 
     farthest = 3
 
-    def __init__(self, atoms: Atoms, noise: Noise, steps: np.ndarray) -> None:
+    def __init__(self, atoms: Atoms, noise: ScanNoise, steps: np.ndarray) -> None:
         super().__init__(atoms, noise, steps)
         clarity = atoms.detail / (noise.sigma * noise.gain)
         radius, self.width, self.penalty, self.threshold = (
@@ -111,7 +111,7 @@ class Pooled(Voxelwise):
     def __call__(self, voxels: Voxels) -> Pieces:
         atoms, noise = self.atoms, self.noise
         window, spread = (
-            Window.over(voxels.inside, self.offsets, GUIDE_SIZE),
+            PoolingWindow.over(voxels.inside, self.offsets, GUIDE_SIZE),
             noise.spread(voxels.sigma),
         )
         for piece in _pieces(len(voxels.places)):
@@ -146,7 +146,7 @@ class Gmmf(Voxelwise):
         for piece in _pieces(len(layers)):
             layers[piece] = _shares(self.fit(voxels, piece, FINE))
             layers[piece, :FIBRES] = self.to_layers(layers[piece, :FIBRES])
-        membrane = Coupled(self.atoms.axes, ATOMS - FIBRES, self.steps)
+        membrane = CoupledMembrane(self.atoms.axes, ATOMS - FIBRES, self.steps)
         layers = membrane(layers, voxels.inside, voxels.wanted)
         for piece in _pieces(len(layers)):
             weights = np.maximum(layers[piece], 0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.sampling import distinct_values
-from volseg.apps.scribbles.mixing import Mixing
+from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.texture import Scales, ScaleSpace
 from volseg.apps.segment.fit import sampling
@@ -31,8 +31,8 @@ Describer = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Study:
-    mixing: Mixing
+class ImageSummary:
+    pca: PrincipalComponents
     scales: Scales
     contrast: float  # the mean change of colour between near voxels
     places: np.ndarray  # flat, of a sample of voxels from all over the image
@@ -40,27 +40,29 @@ class Study:
     overview: Overview | None
 
     @classmethod
-    def of(cls, inputs: Inputs, voxel: Voxel, seed: int, runner: Runner) -> Study:
+    def of(cls, inputs: Inputs, voxel: Voxel, seed: int, runner: Runner) -> ImageSummary:
         scales = Scales.of(voxel)
         places, values, further = drawn(inputs, scales, seed, runner)
-        mixing = Mixing.of(values)
-        colours = [mixing.apply(each, np.isfinite(each).all(0)) for each in (values, further)]
+        pca = PrincipalComponents.of(values)
+        colours = [pca.apply(each, np.isfinite(each).all(0)) for each in (values, further)]
         contrast = np.nanmean(np.linalg.norm(colours[0] - colours[1], axis=0))
-        overview = overview_of(inputs, mixing, voxel, runner)
-        return cls(mixing, scales, max(float(contrast), 0.01), places, values, overview)
+        overview = overview_of(inputs, pca, voxel, runner)
+        return cls(pca, scales, max(float(contrast), 0.01), places, values, overview)
 
     def texture_at(self, inputs: Inputs, places: np.ndarray, runner: Runner) -> np.ndarray:
-        describe = functools.partial(_texture, self.mixing, self.scales)
-        needed = self.scales.voxel_bytes(len(self.mixing.matrix))
+        describe = functools.partial(_texture, self.pca, self.scales)
+        needed = self.scales.voxel_bytes(len(self.pca.matrix))
         return features_at(inputs.sources(), places, describe, self.scales.halo, needed, runner)
 
 
-def overview_of(inputs: Inputs, mixing: Mixing, voxel: Voxel, runner: Runner) -> Overview | None:
+def overview_of(
+    inputs: Inputs, pca: PrincipalComponents, voxel: Voxel, runner: Runner
+) -> Overview | None:
     """None where no path leads from a stroke to most voxels: in separate frames or slices."""
     frames, depth, *_ = shape = inputs.grid.shape
     if frames > 1 or (depth > 1 and not voxel.linked[0]) or math.prod(shape) > MAX_OVERVIEW_VOXELS:
         return None
-    return Overview.of(inputs.sources(), mixing, voxel, runner)
+    return Overview.of(inputs.sources(), pca, voxel, runner)
 
 
 def drawn(
@@ -94,9 +96,13 @@ def drawn(
 
 
 def _texture(
-    mixing: Mixing, scales: Scales, image: np.ndarray, inside: np.ndarray, points: np.ndarray
+    pca: PrincipalComponents,
+    scales: Scales,
+    image: np.ndarray,
+    inside: np.ndarray,
+    points: np.ndarray,
 ) -> np.ndarray:
-    return ScaleSpace(image, inside, mixing, scales, _hull(points)).at(points)
+    return ScaleSpace(image, inside, pca, scales, _hull(points)).at(points)
 
 
 def features_at(

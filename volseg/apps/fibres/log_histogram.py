@@ -8,17 +8,17 @@ SHIFT = 16  # A float32's upper bits rise with it, in steps of under 1%.
 
 
 @dataclass(frozen=True)
-class Tally:
+class LogHistogram:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Tally:
+    def of(cls, values: np.ndarray) -> LogHistogram:
         values = values.astype(np.float32)
         bits = values[np.isfinite(values) & (values > 0)].view(np.int32)
         return cls(np.bincount(bits >> SHIFT, minlength=2 ** (31 - SHIFT)))
 
-    def merge(self, other: Tally) -> Tally:
-        return Tally(self.counts + other.counts)
+    def merge(self, other: LogHistogram) -> LogHistogram:
+        return LogHistogram(self.counts + other.counts)
 
     def quantile(self, share: float, above: float = 0) -> float:
         """0 if there are no such values."""
