@@ -6,21 +6,24 @@ engine runs. `fitting` stops after the fit, and `Saving` goes on to write.
 
 import contextlib
 import dataclasses
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from volseg.core.grid import Grid
 from volseg.engine.job import Job, JobOutline, Output, check_names
-from volseg.engine.plan import BlockShape
+from volseg.engine.ledger import Ledger
+from volseg.engine.plan import BlockShape, Plan, make_plan
+from volseg.engine.pyramid import FINEST, pyramid_steps
 from volseg.engine.runner import Runner
 from volseg.engine.source import Source
+from volseg.engine.steps import Step, run_steps
 from volseg.io.inputs import Inputs
 from volseg.io.output.destination import File, Storage, Store, differences, existing_folder
 from volseg.io.output.folder import Folder, FolderWriter
+from volseg.io.output.shards import counts_by_frame
 from volseg.io.output.workspace import Record
 from volseg.io.output.writer import Writer
 from volseg.io.paths import Location, local_path, split_suffix
@@ -65,6 +68,13 @@ class Recipe[Model](ABC):
     @abstractmethod
     def job(self, model: Model) -> Job:
         """Usually ``self.outline().job(function)``."""
+
+    def steps(self, model: Model, runner: Runner) -> Sequence[Step]:
+        """Any passes over the whole image that the model still needs. The last step gives it anew.
+
+        Unlike the work of `fit`, a run that is stopped in these steps goes on where it was.
+        """
+        return ()
 
     def record(self, model: Model) -> Record:
         """The model as JSON, which is stored with the output."""
@@ -121,6 +131,11 @@ class Fitted[Model]:
     def on(self, inputs: Inputs) -> Fitted[Model]:
         return Fitted(self.recipe.on(inputs), self.model)
 
+    def after_steps(self, runner: Runner, ledger: Ledger | None = None) -> Fitted[Model]:
+        steps = self.recipe.steps(self.model, runner)
+        results = run_steps(steps, runner, ledger)
+        return Fitted(self.recipe, results[steps[-1].name]) if steps else self
+
 
 def check_memory(recipe: Recipe[Any], runner: Runner) -> None:
     """Refuse a fit that the budget cannot hold, before any work."""
@@ -136,7 +151,7 @@ def fitting[Model](
     """Check, cache and fit. The result reads the cached copies, which last until the block ends."""
     check_memory(recipe, runner)
     with Scratch(scratch) as space:
-        yield _cache_and_fit(recipe, runner, space)
+        yield _cache_and_fit(recipe, runner, space).after_steps(runner)
 
 
 def fit[Model](recipe: Recipe[Model], runner: Runner, scratch: Location | None) -> Fitted[Model]:
@@ -170,6 +185,8 @@ class Saving[Model]:
     recipe: Recipe[Model]
     known: Fitted[Model] | None  # if it has been fitted already
     writer: Writer
+    runner: Runner
+    block: BlockShape
     scratch: Path | None
 
     @classmethod
@@ -189,16 +206,17 @@ class Saving[Model]:
         recipe, known = (work.recipe, work) if isinstance(work, Fitted) else (work, None)
         # A fit may have chosen the count of classes.
         outputs, read = known.job().outputs if known else recipe.outputs, recipe.inputs.paths
-        common = recipe.grid, outputs, storage, runner, recipe.block if block is None else block
+        common = recipe.grid, outputs, storage
         module = split_suffix(local_path(location).name)[2]
         writer: Writer
         if suffix or (recipe.documents and not module):
             folder = Folder(location, read, overwrite, suffix or FOLDER_SUFFIX)
-            writer = FolderWriter(folder, *common, recipe.documents)
+            writer = FolderWriter(folder, *common, recipe.documents, runner.progress)
         else:
             kind = Store if module == "zarr_input" else File
-            writer = Writer(kind(location, read, overwrite), *common)
-        return cls(recipe, known, writer, local_path(scratch) if scratch else None)
+            writer = Writer(kind(location, read, overwrite), *common, progress=runner.progress)
+        block = recipe.block if block is None else block
+        return cls(recipe, known, writer, runner, block, local_path(scratch) if scratch else None)
 
     def request(self) -> Record:
         return self.writer.request({**self.recipe.inputs.fingerprint(), **self.recipe.request()})
@@ -210,11 +228,20 @@ class Saving[Model]:
 
     def outline(self, resuming: bool = False) -> JobOutline:
         """The job as it will be once its inputs are cached, to plan with before any work."""
-        inputs, runner = self.recipe.inputs, self.writer.runner
+        inputs, runner = self.recipe.inputs, self.runner
         recipe = self.recipe.on(inputs.as_if_cached(runner))
         outline = recipe.job(self.known.model) if self.known else recipe.outline()
         needed = max(0 if resuming else outline.preparing, inputs.caching_memory(runner))
         return dataclasses.replace(outline, preparing=needed)
+
+    def check(self) -> None:
+        """Refuse an output that cannot be written."""
+        self.writer.check(self.runner.task_memory(1))
+
+    def plan(self, outline: JobOutline) -> Plan:
+        """Raises if the budget is too small."""
+        sink = self.writer.sinks()[0]
+        return make_plan(outline, sink.shard, sink.shard_bytes, self.runner, self.block)
 
     def run(self, then: Callable[[Fitted[Model], Record], None] | None = None) -> Record:
         """Returns the finished output's record.
@@ -224,13 +251,13 @@ class Saving[Model]:
         """
         destination = self.writer.destination
         with destination.locked():
-            self.writer.check()
+            self.check()
             request = self.request()
             stored = destination.resumable(request)
             published = destination.finish_publishing()
             if any(volume.source.in_graph for volume in self.recipe.inputs.volumes):
                 stored = None  # Nothing tells whether a graph would give the same voxels again.
-            self.writer.plan(self.outline(resuming=bool(stored)))
+            self.plan(self.outline(resuming=bool(stored)))
             with Scratch(self.scratch_folder) as scratch:
                 if not (stored and published):
                     fitted, stored = self._write(scratch, request, stored)
@@ -243,23 +270,33 @@ class Saving[Model]:
         return stored
 
     def _fit(self, scratch: Scratch, stored: Record | None) -> Fitted[Model]:
-        return _cache_and_fit(self.recipe, self.writer.runner, scratch, self.known, stored)
+        return _cache_and_fit(self.recipe, self.runner, scratch, self.known, stored)
 
     def _write(
         self, scratch: Scratch, request: Record, stored: Record | None
     ) -> tuple[Fitted[Model], Record]:
-        recipe, runner, resume = self.recipe, self.writer.runner, bool(stored)
-        writer = dataclasses.replace(self.writer, check_inputs=recipe.inputs.check_unchanged)
+        recipe, runner, writer = self.recipe, self.runner, self.writer
         if recipe.resumes_caching:
-            space = scratch if self.scratch else ResumableScratch(writer.destination.workspace.path)
             fitted = Fitted(recipe, recipe.fit(runner))
-            return fitted, writer.write(
-                lambda: self._fit(space, None).job(), request, fitted.record(), resume
-            )
-        fitted = self._fit(scratch, stored)
-        job = fitted.job()
-        writer = dataclasses.replace(writer, computed=job.outputs)
-        if isinstance(writer, FolderWriter) and writer.documents:
-            compose = functools.partial(fitted.recipe.compose, fitted.model, runner=runner)
-            writer = dataclasses.replace(writer, compose=compose)
-        return fitted, writer.write(lambda: job, request, fitted.record(), resume)
+        else:
+            fitted = self._fit(scratch, stored)
+            writer = dataclasses.replace(writer, computed=fitted.job().outputs)
+        record = writer.begin(request, fitted.record(), resume=bool(stored))
+        with writer.session() as ledger:
+            runner.check([ledger.session])
+            if recipe.resumes_caching:
+                kept = ResumableScratch(writer.destination.workspace.path)
+                fitted = self._fit(scratch if self.scratch else kept, None)
+            fitted = fitted.after_steps(runner, ledger)
+            levels = pyramid_steps(fitted.job(), writer.sinks(), writer.factors, self.block)
+            run_steps(levels, runner, ledger)
+            frames, classes = writer.grid.shape[0], len(record["classes"])
+            counts = counts_by_frame(ledger.open_step(FINEST), frames, classes)
+            record |= {**fitted.record(), "counts": counts, "complete": True}
+            texts: Mapping[str, str] = {}
+            if writer.documents:
+                texts = fitted.recipe.compose(fitted.model, record, writer.results(), runner)
+            arriving = writer.finish(record, texts, ledger)
+        recipe.inputs.check_unchanged()
+        writer.destination.publish(record, arriving)
+        return fitted, record

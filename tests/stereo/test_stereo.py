@@ -12,6 +12,7 @@ from scipy import ndimage
 
 import volseg
 from volseg import InputError
+from volseg.apps.stereo.paper import PaperMatcher
 from volseg.io.arrays import origin_of
 
 
@@ -172,6 +173,32 @@ def test_middlebury_reaches_its_figures(data):
         bad = np.abs(result.disparity.values - truth / scale) > 1
         scores.append((bad[visible > 0].mean(), bad[truth > 0].mean()))
     assert (np.mean(scores, 0) < (0.025, 0.053)).all()
+
+
+def test_a_resumed_run_counts_only_what_was_left(cli, tmp_path, monkeypatch):
+    views = scene((20, 600))[:2]
+    for name, view in zip(("left.png", "right.png"), views, strict=True):
+        Image.fromarray(view).save(tmp_path / name)
+    expected = volseg.stereo(*views, 13, method="paper", axes="yxc")
+    counted, count = [], PaperMatcher.count
+
+    def stopping(matcher, *arguments):
+        counted.append(bool(matcher.bins))
+        if len(counted) == 4:
+            raise KeyboardInterrupt
+        return count(matcher, *arguments)
+
+    monkeypatch.setattr(PaperMatcher, "count", stopping)
+    options = "--max-disparity", 13, "--method", "paper", "--workers", 1
+    command = "stereo", "left.png", "right.png", "-o", "out.zarr", *options
+    cli(*command, status=130)
+    cli(*command)
+    # Each pass has two cells, and the first is not repeated.
+    assert counted[:4] == [False, False, True, True] and all(counted[4:])
+    stored = xr.open_zarr(tmp_path / "out.zarr")
+    np.testing.assert_array_equal(stored.disparity, expected.disparity)
+    layers = origin_of(expected.disparity).maker.fitted.model.matcher.disparities
+    assert stored.attrs["volseg"]["layers"] == list(layers) and len(layers) < 14
 
 
 def test_a_resumed_run_has_the_same_exposure():

@@ -144,7 +144,7 @@ def carry_out(
     """The finished output's record, or None after a dry run."""
     writer = task.writer
     if running.dry_run:
-        writer.check()
+        task.check()
         print(_plan(task))
         return None
     if writer.destination.unfinished() and not running.overwrite:
@@ -160,7 +160,7 @@ def carry_out(
 
 def _plan(task: Saving[Any]) -> str:
     writer, job = task.writer, task.outline()
-    plan, runner, dims = writer.plan(job), writer.runner, writer.grid.spatial_dims
+    plan, runner, dims = task.plan(job), task.runner, writer.grid.spatial_dims
 
     def pieces(cell: regions.Shape, count: int | None = None) -> str:
         count = count or math.prod(regions.counts(job.shape, cell))

@@ -63,7 +63,7 @@ def segment(
             if save_model:
                 write_text(save_model, model_in(record).to_json())
             if report:
-                write_report(report, fitted, task.writer.runner, record)
+                write_report(report, fitted, task.runner, record)
                 shared.running.say(f"Wrote {report}")
 
         return write

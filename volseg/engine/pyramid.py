@@ -1,7 +1,7 @@
 """The steps that write a job's images with their coarser levels."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,14 @@ FINEST = "0"  # the name of the step that computes the images; each step has its
 
 
 def pyramid_steps(
-    job: Callable[[Results], Job],
+    job: Job,
     sinks: Sequence[Sink],
     factors: Sequence[Shape],
     block: BlockShape = None,
 ) -> list[Map]:
     """There is a sink for each level, and `factors` shrinks each level to the next."""
     first = _TwoLevels(sinks[0], sinks[1], factors[0]) if factors else sinks[0]
-    steps = [Map(FINEST, job, first, block)]
+    steps = [Map(FINEST, lambda results: job, first, block)]
     for level in range(2, len(sinks)):
         shrinking = functools.partial(_shrinking, steps[-1], factors[level - 1])
         steps.append(Map(str(level), shrinking, sinks[level]))

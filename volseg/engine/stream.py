@@ -93,9 +93,9 @@ def _graph_tasks(
 
 def _as_stored(function: BlockFunction, sink: Sink, block: Block) -> dict[str, np.ndarray]:
     """Blocks wait in the graph for the rest of their shard, so they had better be small."""
-    arrays = _allocate(sink, block.cell)
-    for name, values in function(block).items():
-        sink.fill(name, arrays[name], values)
+    arrays, results = _allocate(sink, block.cell), function(block)
+    for name, array in arrays.items():
+        sink.fill(name, array, results[name])
     return arrays
 
 

@@ -16,8 +16,9 @@ from volseg.core.colours import ramp
 from volseg.engine import sample
 from volseg.engine.block import Block
 from volseg.engine.job import Job, JobOutline, Output
-from volseg.engine.passes import Cells
+from volseg.engine.passes import Cells, Pass
 from volseg.engine.runner import Runner
+from volseg.engine.steps import Reduce, Results, Solve, Step
 from volseg.errors import InputError
 from volseg.io.output.workspace import Record
 from volseg.run import Recipe
@@ -105,7 +106,7 @@ class Stereo(Recipe[StereoModel]):
         if not tiles:
             raise InputError(f"{self.inputs.name} have no finite pixel in common. Check the files.")
         names = [view.name for view in self.inputs.images]
-        return self._with_matcher(Exposure.of(tiles, self._channels, names), runner)
+        return StereoModel(Exposure.of(tiles, self._channels, names), self._full_range)
 
     def record(self, model: StereoModel) -> Record:
         kept = (
@@ -114,16 +115,29 @@ class Stereo(Recipe[StereoModel]):
         return {"exposure": dataclasses.asdict(model.exposure), **kept}
 
     def restore(self, record: Record, runner: Runner) -> StereoModel:
-        """The paper's histograms are too large to store, and are counted again."""
-        return self._with_matcher(Exposure(**record["exposure"]), runner)
+        return StereoModel(Exposure(**record["exposure"]), self._full_range)
 
-    def _with_matcher(self, exposure: Exposure, runner: Runner) -> StereoModel:
-        matcher = self._full_range
-        if isinstance(matcher, PaperMatcher):
-            matcher = matcher.pruned(self._count(matcher, exposure, runner))
-            if self.settings.refine:
-                matcher = matcher.refining(self._count(matcher, exposure, runner))
-        return StereoModel(exposure, matcher)
+    def steps(self, model: StereoModel, runner: Runner) -> list[Step]:
+        """The paper's method counts each layer's pixels, then the clues of the layers it keeps."""
+        full = model.matcher
+        if not isinstance(full, PaperMatcher) or full.bins:
+            return []
+
+        def pruned(results: Results) -> StereoModel:
+            return StereoModel(model.exposure, full.pruned(results["layers"]))
+
+        def refined(results: Results) -> StereoModel:
+            return StereoModel(model.exposure, results["pruned"].matcher.refining(results["clues"]))
+
+        pruning: list[Step] = [
+            Reduce("layers", lambda results: self._count(model, runner), LabelCounts),
+            Solve("pruned", pruned),
+        ]
+        refining: list[Step] = [
+            Reduce("clues", lambda results: self._count(results["pruned"], runner), LabelCounts),
+            Solve("refined", refined),
+        ]
+        return pruning + refining if self.settings.refine else pruning
 
     @property
     def _full_range(self) -> Matching | PaperMatcher:
@@ -133,15 +147,14 @@ class Stereo(Recipe[StereoModel]):
             return PaperMatcher(tuple(range(lowest, highest + 1)))
         return Matching(lowest, highest - lowest + 1)
 
-    def _count(self, matcher: PaperMatcher, exposure: Exposure, runner: Runner) -> LabelCounts:
+    def _count(self, model: StereoModel, runner: Runner) -> tuple[Pass[LabelCounts], Cells]:
         """A pass over the whole pair. Counts are the same however it is cut."""
-        count = functools.partial(_count_block, matcher, exposure)
-        counting = self.job(StereoModel(exposure, matcher)).as_pass("count", count)
+        counting = self.job(model).as_pass("count", functools.partial(_count_block, model))
         for edge in (PAPER_BLOCK >> halvings for halvings in range(4)):
             cell = (1, 1, edge, edge)
             if counting.block_bytes(cell) <= runner.task_memory(1):
                 break
-        return counting.reduce(runner, Cells(regions.whole(counting.shape), cell))
+        return counting, Cells(regions.whole(counting.shape), cell)
 
     def outline(self) -> JobOutline:
         return self._outline(self._full_range)
@@ -172,9 +185,10 @@ class Stereo(Recipe[StereoModel]):
         return self._outline(model.matcher).job(_Match(model, self._span, self.outputs))
 
 
-def _count_block(method: PaperMatcher, exposure: Exposure, block: Block) -> LabelCounts:
-    left, right = exposure.views(block["image"][:, 0])
-    return method.count(left, right, block.keep[1:])
+def _count_block(model: StereoModel, block: Block) -> LabelCounts:
+    assert isinstance(model.matcher, PaperMatcher)
+    left, right = model.exposure.views(block["image"][:, 0])
+    return model.matcher.count(left, right, block.keep[1:])
 
 
 @dataclass(frozen=True)

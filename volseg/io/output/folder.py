@@ -7,13 +7,12 @@ the marker, so it is there only while all of a result is.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from volseg.engine.job import Output
-from volseg.engine.source import Source
 from volseg.errors import InputError
 from volseg.io.output.destination import (
     MANIFEST,
@@ -27,8 +26,6 @@ from volseg.io.output.writer import Writer
 from volseg.io.paths import UNFINISHED_SUFFIX, Location, split_suffix
 
 SUFFIXES = (".nii.gz", ".nii", ".zarr", ".ome.zarr")
-# Takes the result's record and its outputs by name, and gives each document's text by file name.
-Compose = Callable[[dict[str, Any], Mapping[str, Source]], Mapping[str, str]]
 
 
 class Folder(Destination):
@@ -106,8 +103,6 @@ def _digest(path: Path) -> str | None:
 @dataclass(frozen=True)
 class FolderWriter(Writer):
     destination: Folder
-    documents: tuple[str, ...] = ()
-    compose: Compose | None = None
 
     @property
     def files(self) -> dict[Output, Path]:
@@ -120,7 +115,7 @@ class FolderWriter(Writer):
     def request(self, asked: dict[str, Any]) -> dict[str, Any]:
         return {**super().request(asked), "files": [path.name for path in self.paths]}
 
-    def check(self) -> None:
+    def check(self, memory: int) -> None:
         self.destination.check([path.name for path in self.paths])
 
     def _root_of(self, output: Output) -> Path:
@@ -129,10 +124,6 @@ class FolderWriter(Writer):
 
     def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
         kept = self.destination.workspace.files
-        results = {target.output.name: target.source(True) for target in self._targets(0)}
-        texts = self.compose(record, results) if self.compose else {}
-        for name in self.documents:
-            (drafts / name).write_text(texts[name], "utf-8", "replace", newline="")
         entries = {name: kept / name for name in self.documents}
         if self.destination.holds_zarr:
             for output, path in reversed(self.files.items()):

@@ -1,8 +1,9 @@
-"""Saving a job: its shards, then a store's pyramid and metadata, or the single files."""
+"""The files of a result: arrays for the engine to fill, then a store's metadata or single files."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,9 @@ import numpy as np
 from volseg.core import regions
 from volseg.core.grid import Grid, from_engine, pick
 from volseg.core.progress import meter
-from volseg.engine.job import Job, JobOutline, Output
+from volseg.engine.job import Output
 from volseg.engine.ledger import Ledger
-from volseg.engine.plan import BlockShape, Plan, make_plan
-from volseg.engine.pyramid import FINEST, pyramid_steps
-from volseg.engine.runner import Runner
-from volseg.engine.steps import run_steps
+from volseg.engine.source import Source
 from volseg.io.output import shards, zarr_output
 from volseg.io.output.destination import Destination, File, Storage
 from volseg.io.output.shards import Layout, ShardSink, Target
@@ -35,9 +33,8 @@ class Writer:
     grid: Grid
     computed: tuple[Output, ...]
     storage: Storage
-    runner: Runner
-    block: BlockShape = None
-    check_inputs: Callable[[], None] = dataclasses.field(default=lambda: None, kw_only=True)
+    documents: tuple[str, ...] = ()  # the names of text files, which only a folder holds
+    progress: bool = False
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -76,7 +73,8 @@ class Writer:
             request["storage"] = [self.storage.ome_version, self.factors]
         return request
 
-    def check(self) -> None:
+    def check(self, memory: int) -> None:
+        """Refuse a path, or a format that cannot hold the outputs or be written in `memory`."""
         if self.files:
             names = [path.name for path in self.paths]
         else:
@@ -84,37 +82,34 @@ class Writer:
             names = [n for o in self.outputs for n in zarr_output.members_of(self.grid, o, levels)]
         self.destination.check(names)
         for output, path in self.files.items():
-            _format_of(path).check(self.grid, output, path.name, self.runner.task_memory(1))
+            _format_of(path).check(self.grid, output, path.name, memory)
 
-    def layout(self, level: int = 0) -> Layout:
+    def _layout(self, level: int = 0) -> Layout:
         if level == 1:
-            return self.layout().shrunk(self.factors[0])
+            return self._layout().shrunk(self.factors[0])
         grid = self._grids[level]
         by_layers = any(output.kind == "vector" for output in self.outputs)
         return Layout.of(grid.shape, self.outputs, not self.destination.holds_zarr, by_layers)
 
-    def sink(self, level: int = 0) -> ShardSink:
-        layout, grid = self.layout(level), self._grids[level]
-        shard_bytes = layout.task_bytes(grid.shape, self.outputs)
-        return ShardSink(self._targets(level), layout.shard, shard_bytes)
+    def sinks(self) -> list[ShardSink]:
+        """One for each level of the pyramid."""
+        sinks = []
+        for level, grid in enumerate(self._grids):
+            layout = self._layout(level)
+            shard_bytes = layout.task_bytes(grid.shape, self.outputs)
+            sinks.append(ShardSink(self._targets(level), layout.shard, shard_bytes))
+        return sinks
 
-    def plan(self, job: JobOutline) -> Plan:
-        sink = self.sink()
-        return make_plan(job, sink.shard, sink.shard_bytes, self.runner, self.block)
+    def results(self) -> dict[str, Source]:
+        """The finest level of each output, once it is written."""
+        return {target.output.name: target.source(as_fractions=True) for target in self._targets(0)}
 
     @property
     def _grids(self) -> list[Grid]:
         return zarr_output.level_grids(self.grid, self.outputs[0], self.factors)
 
-    def write(
-        self,
-        make_job: Callable[[], Job],
-        request: dict[str, Any],
-        details: dict[str, Any],
-        resume: bool,
-    ) -> dict[str, Any]:
-        """Compute what is missing and publish the output. Returns the record that it carries."""
-        destination, workspace = self.destination, self.destination.workspace
+    def begin(self, request: Record, details: Record, resume: bool) -> Record:
+        """Keep the workspace if it can be resumed, or else empty it. Returns the first record."""
         record = {
             "format_version": FORMAT_VERSION,
             "volseg_version": __version__,
@@ -124,26 +119,28 @@ class Writer:
             "request": request,
             **details,
         }
-        if not (resume and destination.has_usable_shards()):
-            destination.begin(record, self.storage.zarr_format)
-        with destination.session() as session:
-            self.runner.check([session])
+        if not (resume and self.destination.has_usable_shards()):
+            self.destination.begin(record, self.storage.zarr_format)
+        return record
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[Ledger]:
+        """The time in which the sinks can be written and `finish` called."""
+        workspace = self.destination.workspace
+        with self.destination.session() as session:
             if not workspace.begun:
                 self._create()
-            ledger = Ledger(workspace.ledger, session)
-            sinks = [self.sink(level) for level in range(len(self.factors) + 1)]
-            steps = pyramid_steps(lambda _: make_job(), sinks, self.factors, self.block)
-            run_steps(steps, self.runner, ledger)
-            entries, frames = ledger.open_step(FINEST), self.grid.shape[0]
-            record["counts"] = shards.counts_by_frame(entries, frames, len(record["classes"]))
-            record["complete"] = True
-            drafts = session / "files"
-            drafts.mkdir()
-            arriving = self._assemble(record, drafts)
-            workspace.keep_files(drafts)
-        self.check_inputs()
-        destination.publish(record, arriving)
-        return record
+            yield Ledger(workspace.ledger, session)
+
+    def finish(self, record: Record, texts: Mapping[str, str], ledger: Ledger) -> dict[str, Path]:
+        """Make the result from its arrays and the documents' texts. Returns what to publish."""
+        drafts = ledger.session / "files"
+        drafts.mkdir()
+        for name in self.documents:
+            (drafts / name).write_text(texts[name], "utf-8", "replace", newline="")
+        arriving = self._assemble(record, drafts)
+        self.destination.workspace.keep_files(drafts)
+        return arriving
 
     def _assemble(self, record: Record, drafts: Path) -> dict[str, Path]:
         """Make the whole result, with its single files in `drafts`.
@@ -189,7 +186,7 @@ class Writer:
                     grid,
                     output,
                     level,
-                    self.layout(level),
+                    self._layout(level),
                     self._zarr_format,
                 )
         self.destination.workspace.ledger.mkdir(exist_ok=True)
@@ -220,7 +217,7 @@ class Writer:
                 "grid": {**record["grid"], "channel_names": names},
             }
             total = math.prod(self.grid.shape) * output.layers
-            with meter(f"Write {path.name}", total, self.runner.progress) as advance:
+            with meter(f"Write {path.name}", total, self.progress) as advance:
                 module.write(
                     drafts / path.name, self.grid, output, _bands(target, order, advance), own
                 )
