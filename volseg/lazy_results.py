@@ -18,6 +18,7 @@ class Maker:
 
     fitted: Fitted[Any]
     block: BlockShape
+    map_overlap: bool
     checked: bool  # or else the model was given, and `save` has yet to check it against the image
 
 
@@ -35,6 +36,7 @@ def lazy_dataset(
     fitted: Fitted[Any],
     image: Any,
     block: BlockShape = None,
+    map_overlap: bool = False,
     *,
     respaced: bool = False,
     layers: bool = False,
@@ -47,9 +49,9 @@ def lazy_dataset(
     """
     image = image[0] if isinstance(image, list | tuple) else image
     image = arrays.only_image(image, "the image") if isinstance(image, xr.Dataset) else image
-    recipe, job, maker = fitted.recipe, fitted.job(), Maker(fitted, block, checked)
+    recipe, job, maker = fitted.recipe, fitted.job(), Maker(fitted, block, map_overlap, checked)
     block = recipe.block if block is None else block
-    grid, data, first = recipe.grid, job_arrays(job, block), recipe.inputs.images[0]
+    grid, data, first = recipe.grid, job_arrays(job, block, map_overlap), recipe.inputs.images[0]
     order, paths = first.array_axes or grid.dims, recipe.inputs.paths
     variables = {}
     vectors = any(output.kind == "vector" for output in job.outputs)

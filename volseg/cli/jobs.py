@@ -166,9 +166,10 @@ def _plan(task: Saving[Any]) -> str:
         count = count or math.prod(regions.counts(job.shape, cell))
         return f"{count:,} of {format_shape(pick(dims, regions.clip(cell, job.shape), 1))}"
 
+    cut = plan.tile if runner.map_overlap else plan.shard  # into blocks
     blocks = math.prod(
-        length // shard * -(-shard // block) + -(-(length % shard) // block)
-        for length, shard, block in zip(job.shape, plan.shard, plan.block, strict=True)
+        length // edge * -(-edge // block) + -(-(length % edge) // block)
+        for length, edge, block in zip(job.shape, cut, plan.block, strict=True)
     )
     size = math.prod(job.shape) * sum(out.layers * out.dtype.itemsize for out in writer.outputs)
     levels = len(writer.factors)
@@ -178,7 +179,9 @@ def _plan(task: Saving[Any]) -> str:
         ("Blocks", pieces(plan.block, blocks)),
         ("Halo", format_shape(pick(dims, job.halo, 0))),
         ("Shards", pieces(plan.shard)),
-        ("Tasks", f"{pieces(plan.tile)}, {plan.slots} at a time"),
+        ("Graphs", f"{pieces(plan.tile)} in turn, {plan.slots} block(s) at a time")
+        if runner.map_overlap
+        else ("Tasks", f"{pieces(plan.tile)}, {plan.slots} at a time"),
         (
             "Memory",
             f"at most {format_bytes(memory)} of {format_bytes(runner.memory)}"

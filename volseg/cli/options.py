@@ -156,6 +156,8 @@ class Running:
     "Where to unpack a file that has no random access. By default, beside the output."
     block: int | None = None
     "The edge of the pieces to compute. It never changes the result."
+    map_overlap: bool = False
+    "Compute through Dask's map_overlap, in place of streaming. The result is the same."
     seed: int = 0
     "Chooses the sample that is fitted."
     overwrite: bool = False
@@ -168,7 +170,9 @@ class Running:
     def runner(self) -> AbstractContextManager[Runner]:
         from volseg.engine.runner import open_runner
 
-        return open_runner(self.workers, self.memory, not self.quiet, self.scheduler)
+        return open_runner(
+            self.workers, self.memory, not self.quiet, self.scheduler, self.map_overlap
+        )
 
     def say(self, text: object) -> None:
         if not self.quiet:

@@ -110,7 +110,7 @@ class Painter(anywidget.AnyWidget):
     def result(self, outputs: str | Sequence[str] = "label") -> xr.Dataset:
         """The lazy result on the whole image, as from `volseg.segment`."""
         fitted = self._session.fitted(self._inputs, self.names, as_names(outputs))
-        return labelled_dataset(fitted, self._image, None, self._respaced)
+        return labelled_dataset(fitted, self._image, None, False, self._respaced)
 
     def save_scribbles(self, path: Location, overwrite: bool = False) -> None:
         """Write the strokes and names: as boxes to a .json file, or else as a label image."""

@@ -25,6 +25,7 @@ def brain(
     axes: str | None = None,
     spacing: Spacing | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
     seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
@@ -45,7 +46,7 @@ def brain(
         Of the first image. By default T1, which is checked.
     bias : bool
         Fit and undo a bias field.
-    axes, spacing, block, seed, memory, workers, progress, scratch
+    axes, spacing, block, map_overlap, seed, memory, workers, progress, scratch
         As for `segment`.
 
     Returns
@@ -59,5 +60,5 @@ def brain(
     )
     with open_runner(workers, memory, progress) as runner:
         fitted = fit(Brain(inputs, Settings(contrast, bias, seed)), runner, scratch)
-    result = lazy_dataset(fitted, image, block, respaced=spacing is not None)
+    result = lazy_dataset(fitted, image, block, map_overlap, respaced=spacing is not None)
     return result.assign_attrs(model=fitted.model.to_json())

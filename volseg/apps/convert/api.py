@@ -19,7 +19,7 @@ from volseg.io.opening import open_uncropped
 from volseg.io.output.destination import Storage
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing, Span
-from volseg.lazy_results import maker_of
+from volseg.lazy_results import Maker, maker_of
 from volseg.run import Fitted, Recipe, Saving
 
 MAIN_OUTPUTS = "label", "image", "disparity"  # the variables that can be a store's own image
@@ -83,6 +83,7 @@ def save(
     ome_version: Literal["0.4", "0.5"] = Storage.ome_version,
     precision: Literal["uint8", "float32"] = Storage.precision,
     block: BlockShape = None,
+    map_overlap: bool = False,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
@@ -110,12 +111,14 @@ def save(
         Of a Zarr output.
     precision : {"uint8", "float32"}
         How a Zarr output stores probabilities. xarray reads either as fractions.
-    block, memory, workers, progress, scratch
+    block, map_overlap, memory, workers, progress, scratch
         As for `segment`.
     """
-    work, own_block = _work_of(result)
+    work, maker = _work_of(result)
+    if maker:
+        block, map_overlap = block or maker.block, map_overlap or maker.map_overlap
     storage = Storage(ome_version, pyramid, precision)
-    with open_runner(workers, memory, progress) as runner:
+    with open_runner(workers, memory, progress, map_overlap=map_overlap) as runner:
         Saving.to(
             path,
             work,
@@ -123,12 +126,12 @@ def save(
             storage,
             overwrite=overwrite,
             suffix=suffix,
-            block=block or own_block,
+            block=block,
             scratch=scratch,
         ).run()
 
 
-type _Work = tuple[Recipe[Any] | Fitted[Any], BlockShape]
+type _Work = tuple[Recipe[Any] | Fitted[Any], Maker | None]
 
 
 def _made_by(variables: dict[str, xr.DataArray]) -> _Work | None:
@@ -148,7 +151,7 @@ def _made_by(variables: dict[str, xr.DataArray]) -> _Work | None:
         if channels[name] and arrays.channel_names(array) not in ((), channels[name]):
             return None
     recipe = dataclasses.replace(recipe, names=tuple(variables))
-    return Fitted(recipe, maker.fitted.model) if maker.checked else recipe, maker.block
+    return Fitted(recipe, maker.fitted.model) if maker.checked else recipe, maker
 
 
 def _protecting(variables: Iterable[object], inputs: Inputs) -> Inputs:

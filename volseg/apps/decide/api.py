@@ -33,12 +33,13 @@ def log_likelihood(
     axes: str | None = None,
     spacing: Spacing | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
 ) -> xr.DataArray:
     """Each class's normalised log-likelihood, with the classes along ``c``.
 
     Parameters
     ----------
-    image, mask, axes, spacing, block
+    image, mask, axes, spacing, block, map_overlap
         As for `segment`.
     model : Model
     repeated : bool
@@ -64,7 +65,7 @@ def log_likelihood(
     inputs = Inputs.open(image, Selection(axes, spacing))
     recipe = _restricted(Layering.of_image(inputs, model, repeated), mask)
     _check_model(model, recipe.inputs)
-    return _lazy_layers(recipe, image, block, spacing is not None)
+    return _lazy_layers(recipe, image, block, map_overlap, spacing is not None)
 
 
 def smooth(
@@ -79,6 +80,7 @@ def smooth(
     axes: str | None = None,
     spacing: Spacing | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
 ) -> xr.DataArray:
     """Filter each class's log-likelihood.
 
@@ -97,13 +99,13 @@ def smooth(
         Above 0 where the membrane keeps the layers' values.
     kind : {"probability", "log"}, optional
         Of your own layers. By default, they are logarithms or logits if any value is negative.
-    slices, axes, spacing, block
+    slices, axes, spacing, block, map_overlap
         As for `segment`. The class axis is ``c``.
     """
     recipe = _restricted(_layering(layers, kind, Selection(axes, spacing)), mask)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
     recipe = recipe.smoothed(filter, None if guide is None else Inputs.open(guide), clamped)
-    return _lazy_layers(recipe, layers, block, spacing is not None)
+    return _lazy_layers(recipe, layers, block, map_overlap, spacing is not None)
 
 
 def fuse(
@@ -113,6 +115,7 @@ def fuse(
     kind: Kind | None = None,
     axes: str | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
 ) -> xr.DataArray:
     """The weighted sum of several sources' log-likelihoods (eq. 17), by default their mean.
 
@@ -120,7 +123,7 @@ def fuse(
     numbers where another has text, are matched in order.
     """
     parts = [_layering(source, kind, Selection(axes)) for source in sources]
-    return _lazy_layers(Layering.fused(parts, weights), sources[0], block, False)
+    return _lazy_layers(Layering.fused(parts, weights), sources[0], block, map_overlap, False)
 
 
 def decide(
@@ -135,6 +138,7 @@ def decide(
     slices: bool = False,
     axes: str | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
 ) -> xr.Dataset:
     """The likeliest class (eq. 8), and on request the normalised likelihoods (eq. 12).
 
@@ -148,18 +152,21 @@ def decide(
         The weight of a voxel's neighbours in those sweeps.
     layers, mask, kind, slices, axes
         As for `smooth`.
-    outputs, block
+    outputs, block, map_overlap
         As for `segment`, whose result this resembles. Classes that are numbered from 1 up along
         ``c`` keep their numbers as labels. Otherwise layer k, counted from 0, has the label k + 1.
     """
     recipe = _restricted(_layering(layers, kind, Selection(axes)), mask)
     recipe = dataclasses.replace(recipe, slices=slices or recipe.slices)
     recipe = recipe.decided(Decision(sharpness, sweeps, coupling), as_names(outputs))
-    return lazy_dataset(Fitted(recipe, None), layers, block)
+    return lazy_dataset(Fitted(recipe, None), layers, block, map_overlap)
 
 
-def _lazy_layers(recipe: Layering, image: Image, block: BlockShape, respaced: bool) -> xr.DataArray:
-    return lazy_dataset(Fitted(recipe, None), image, block, respaced=respaced, layers=True)["image"]
+def _lazy_layers(
+    recipe: Layering, image: Image, block: BlockShape, map_overlap: bool, respaced: bool
+) -> xr.DataArray:
+    fitted = Fitted(recipe, None)
+    return lazy_dataset(fitted, image, block, map_overlap, respaced=respaced, layers=True)["image"]
 
 
 def _layering(layers: Any, kind: Kind | None, selection: Selection) -> Layering:

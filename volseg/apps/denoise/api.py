@@ -28,6 +28,7 @@ def denoise(
     axes: str | None = None,
     spacing: Spacing | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
     seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
@@ -53,7 +54,7 @@ def denoise(
         Voxels outside it, like those that are not finite, keep their values and affect no others.
     slices : bool
         Treat the slices as independent 2-D images that share one level of noise.
-    axes, spacing, block, seed, memory, workers, progress, scratch
+    axes, spacing, block, map_overlap, seed, memory, workers, progress, scratch
         As for `segment`.
 
     Returns
@@ -74,7 +75,7 @@ def denoise(
     recipe = Denoising(inputs, Settings(sigma, family, gain, method, slices, seed))
     with open_runner(workers, memory, progress) as runner:
         fitted = fit(recipe, runner, scratch)
-    result = lazy_dataset(fitted, image, block, respaced=spacing is not None)["image"]
+    result = lazy_dataset(fitted, image, block, map_overlap, respaced=spacing is not None)["image"]
     result.attrs["sigma"] = list(fitted.model.sigma)
     if family == "poisson":
         result.attrs["gain"] = list(fitted.model.gain)

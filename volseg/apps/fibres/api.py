@@ -43,6 +43,7 @@ def fibres(
     affine: ArrayLike | None = None,
     axes: str | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
@@ -76,7 +77,7 @@ def fibres(
     affine : array (4, 4), optional
         A bare array's place in the scanner. Without one, vectors and results are along the array's
         own x, y and z, as in DIPY.
-    axes, block, memory, workers, progress, scratch
+    axes, block, map_overlap, memory, workers, progress, scratch
         As for `segment`.
 
     Returns
@@ -114,7 +115,8 @@ def fibres(
     recipe = Fibres.of(inputs, tables, method, noise, rician, response, as_names(outputs))
     with open_runner(workers, memory, progress) as runner:
         fitted = fit(recipe, runner, scratch)
-    result, found = lazy_dataset(fitted, image, block, respaced=affine is not None), fitted.model
+    result = lazy_dataset(fitted, image, block, map_overlap, respaced=affine is not None)
+    found = fitted.model
     return result.assign_attrs(
         response=found.response.to_json(), noise=found.noise.sigma * found.level, harmonics=BASIS
     )

@@ -163,6 +163,7 @@ def segment(
     axes: str | None = None,
     spacing: Spacing | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool = False,
@@ -199,6 +200,8 @@ def segment(
         Any of ``"label"``, ``"probability"`` and ``"confidence"``.
     block : int or tuple of int, optional
         The shape along (z, y, x) of the pieces to compute. It never changes the result.
+    map_overlap : bool
+        Always compute through ``dask.array.map_overlap``, also in `save`. The result is the same.
     classes, scribbles, mask, priors, slices, axes, spacing
         As for `fit`, and so are the keywords from `means` on.
     memory, workers, progress, scratch
@@ -239,7 +242,7 @@ def segment(
             names=as_names(outputs),
         )
         fitted, checked = _fit_or_check(recipe, runner, scratch)
-    return labelled_dataset(fitted, image, block, spacing is not None, checked)
+    return labelled_dataset(fitted, image, block, map_overlap, spacing is not None, checked)
 
 
 def _fit_or_check(
@@ -259,10 +262,15 @@ def _fit_or_check(
 
 
 def labelled_dataset(
-    fitted: Fitted[Any], image: Image, block: BlockShape, respaced: bool, checked: bool = True
+    fitted: Fitted[Any],
+    image: Image,
+    block: BlockShape,
+    map_overlap: bool,
+    respaced: bool,
+    checked: bool = True,
 ) -> xr.Dataset:
     """The lazy result of a model of either kind, with that model among its attributes."""
-    result = lazy_dataset(fitted, image, block, respaced=respaced, checked=checked)
+    result = lazy_dataset(fitted, image, block, map_overlap, respaced=respaced, checked=checked)
     if not isinstance(model := fitted.model, Model):
         return result.assign_attrs({SCRIBBLES_KEY: model.model.to_json()})
     result.attrs["model"] = model.to_json()

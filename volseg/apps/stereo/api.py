@@ -27,6 +27,7 @@ def stereo(
     outputs: str | Sequence[str] | None = None,
     axes: str | None = None,
     block: BlockShape = None,
+    map_overlap: bool = False,
     seed: int = 0,
     memory: int | str | None = None,
     workers: int | None = None,
@@ -48,7 +49,7 @@ def stereo(
         Whether the paper's method ends with its refinement by colour and texture.
     outputs : str or sequence of str, optional
         Any of the variables below; by default all.
-    axes, block, seed, memory, workers, progress, scratch
+    axes, block, map_overlap, seed, memory, workers, progress, scratch
         As for `segment`.
 
     Returns
@@ -72,4 +73,4 @@ def stereo(
     settings = Settings(max_disparity, min_disparity, method, refine, seed)
     with open_runner(workers, memory, progress) as runner:
         fitted = fit(Stereo(inputs, settings, names=names), runner, scratch)
-    return lazy_dataset(fitted, left, block)
+    return lazy_dataset(fitted, left, block, map_overlap)
