@@ -80,7 +80,7 @@ def test_matching_equals_its_plain_twin(channels, monkeypatch):
     (left, right), canvas = pair(channels), Canvas(SHAPE, 12, 50)
     *found, _, guide = matching.Matching(-2, 9)._match(canvas, left, right, regions.whole(SHAPE))
     costs = np.array([plain_costs(left, right, disparity) for disparity in range(-2, 7)])
-    expected = plain_best(costs, canvas.pixels(guide.colours), matching.MATCHING.stages)
+    expected = plain_best(costs, canvas.voxels(guide.colours), matching.MATCHING.stages)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs + 0 * left[0], atol=2e-3)
 
@@ -88,7 +88,7 @@ def test_matching_equals_its_plain_twin(channels, monkeypatch):
 def test_the_median_voting_and_straightening_equal_their_plain_twins():
     canvas, random, (_, view) = Canvas(SHAPE, 12, 50), np.random.default_rng(0), pair(3)
     guide = Guide(canvas, canvas.holding(view))
-    colours = canvas.pixels(guide.colours)
+    colours = canvas.voxels(guide.colours)
     inner = np.s_[:, 1:-1, 1:-1]
     np.testing.assert_array_equal(colours[inner], ndimage.median_filter(view, (1, 3, 3))[inner])
 
@@ -98,7 +98,7 @@ def test_the_median_voting_and_straightening_equal_their_plain_twins():
     costs = np.minimum(np.abs(np.arange(7)[:, None, None] - votes), 3) * weights
     np.testing.assert_allclose(found, plain_best(costs, colours, matching.VOTING.stages)[0], 1e-3)
 
-    expected = canvas.pixels(canvas.median(flat))[0]
+    expected = canvas.voxels(canvas.median(flat))[0]
     for stage in matching.STRAIGHTENING:
         middle = sum(moved(expected, stage.axis, side * stage.step) for side in (-1, 1)) / 2
         bend = np.nan_to_num(middle - expected)

@@ -10,34 +10,54 @@ SLACK = 64  # lets a kernel load and store whole lanes past the last voxel
 
 
 class Frame:
-    """Rows and planes share the padding between them, since a block's two faces need the same."""
+    """Rows and planes share the padding between them, since a block's two faces need the same.
 
-    def __init__(self, shape: Sequence[int], radius: Sequence[int]) -> None:
-        self.shape = depth, height, width = tuple(shape)
-        self.radius = np.minimum(radius, np.subtract(shape, 1))
-        self.padded = depth, height + int(self.radius[1]), width + int(self.radius[2])
-        self.strides = np.array([self.padded[1] * self.padded[2], self.padded[2], 1])
-        self.start = -(-int(self.radius @ self.strides) // SLACK) * SLACK
+    `padding` is along each axis of `shape`. Padding holds `fill`, rows are a multiple of
+    `row_multiple` long, and at least `slack` further values lie before and after everything.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        padding: Sequence[int],
+        fill: float = 0.0,
+        row_multiple: int = 1,
+        slack: int = 0,
+    ) -> None:
+        self.shape, self.padding, self.fill = tuple(shape), np.array(padding), fill
+        *middle, width = (self.padding + shape)[1:].tolist()
+        self.padded = shape[0], *middle, round_up(width, row_multiple)
+        self.strides = np.array([math.prod(self.padded[n + 1 :]) for n in range(len(shape))])
+        self.start = round_up(int(self.padding @ self.strides) + slack, SLACK)
         self.stop = self.start + math.prod(self.padded)
 
-    def new(self, layers: int, fill: float = 0.0) -> np.ndarray:
+    @classmethod
+    def for_window(cls, shape: Sequence[int], radius: Sequence[int]) -> Frame:
+        """Padded by a window's radius, but by no more than two voxels of the block lie apart."""
+        return cls(shape, np.minimum(radius, np.subtract(shape, 1)).tolist())
+
+    def new(self, layers: int, fill: float | None = None) -> np.ndarray:
         """Flat float32 layers, each starting on a cache line."""
-        length = -(-(self.stop + self.start) // SLACK) * SLACK + SLACK
-        return aligned((layers, length), fill)
+        length = round_up(self.stop + self.start, SLACK) + SLACK
+        return aligned((layers, length), self.fill if fill is None else fill)
 
     def voxels(self, flat: np.ndarray) -> np.ndarray:
-        """A view (..., z, y, x) of the block in flat layers."""
+        """A view (..., *shape) of the block in flat layers."""
         padded = flat[..., self.start : self.stop].reshape(*flat.shape[:-1], *self.padded)
-        return padded[..., : self.shape[1], : self.shape[2]]
+        return padded[..., : self.shape[-2], : self.shape[-1]]
 
-    def holding(self, layers: np.ndarray, fill: float = 0.0) -> np.ndarray:
+    def holding(
+        self, layers: Sequence[np.ndarray] | np.ndarray, fill: float | None = None
+    ) -> np.ndarray:
+        """New flat layers with a copy of these."""
         flat = self.new(len(layers), fill)
-        self.voxels(flat)[...] = layers
+        for target, layer in zip(self.voxels(flat), layers, strict=True):
+            target[...] = layer
         return flat
 
-    def reaches(self, steps: np.ndarray) -> np.ndarray:
-        """Which steps (n, 3) can join two voxels of the block."""
-        return (np.abs(steps) <= self.radius).all(1)
+    def allows(self, steps: np.ndarray) -> np.ndarray:
+        """Which steps (n, 3) stay within the padding."""
+        return (np.abs(steps) <= self.padding).all(1)
 
 
 def steps_within(radius: Sequence[int]) -> np.ndarray:
@@ -45,9 +65,8 @@ def steps_within(radius: Sequence[int]) -> np.ndarray:
     return np.indices([2 * edge + 1 for edge in radius]).reshape(3, -1).T - np.array(radius)
 
 
-def whole_lanes(length: int) -> int:
-    """A length rounded up to a whole number of vectors."""
-    return -(-length // LANES) * LANES
+def round_up(length: int, multiple: int = LANES) -> int:
+    return -(-length // multiple) * multiple
 
 
 def aligned(shape: Sequence[int], fill: float | None = 0.0) -> np.ndarray:

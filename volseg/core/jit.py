@@ -59,6 +59,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that allocates nothing, to be inlined into kernels."""
+    """Compile a function to be inlined into kernels. It may neither allocate nor return arrays."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(_nrt=False, **options, **_OPTIONS)(function)

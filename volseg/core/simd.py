@@ -4,6 +4,11 @@ A *lanes* value is ``LANES`` float32 numbers that ``+ - * /`` act on at once. LL
 whatever vector registers the CPU has. Its own vectoriser only takes innermost loops, which would
 force one pass over memory for each step of a softmax; with lanes the class loop can be innermost.
 
+Use it only where it pays. Against plain Numba loops that give the same bits, on an AMD EPYC with
+AVX2, geodesic distances were 4 times as fast, window sums 1.7, the path filter 0.8 to 1.6 by axis,
+the bilateral filter 1.2, and the products and the coupling of fibres 1.3 and 1.1. The membrane
+gained nothing, and does without.
+
 Loads and stores are unchecked, unless ``NUMBA_BOUNDSCHECK=1``, so arrays are padded to whole lanes.
 """
 

@@ -68,13 +68,11 @@ class _Adaptive(GuidedFilter):
         from volseg.filters.adaptive_kernel import weighted_mean
 
         radius = self._radius(around.voxel)
-        frame, steps = Frame(around.inside.shape, radius), steps_within(radius)
+        frame, steps = Frame.for_window(around.inside.shape, radius), steps_within(radius)
         distances = scaled_steps(steps, around.voxel.count(self.width))
-        near = frame.reaches(steps) & (distances <= GAUSSIAN_REACH**2 + 1e-9)
+        near = frame.allows(steps) & (distances <= GAUSSIAN_REACH**2 + 1e-9)
         steps, distances = steps[near], distances[near].astype(np.float32)
-        guide = frame.new(max(len(guides), 1), np.nan)
-        for target, channel in zip(frame.voxels(guide), guides or [np.zeros(1)], strict=True):
-            target[...] = channel
+        guide = frame.holding(guides or [np.zeros(1)], np.nan)
         np.copyto(frame.voxels(guide[0]), np.nan, where=~around.inside)
         products = steps[:, _PAIRS[0]] * steps[:, _PAIRS[1]] * (2 - np.eye(3))[_PAIRS]
         result = frame.new(len(layers))

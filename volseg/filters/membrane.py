@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from volseg.core.frame import SLACK, Frame
+from volseg.core.frame import SLACK, Frame, round_up
 from volseg.errors import InputError
 from volseg.filters.base import MAX_HALO, BuiltinFilter, Halo, Size, Surroundings, Voxel
 
@@ -52,14 +52,14 @@ class _OfLaplacian(BuiltinFilter):
         if not links.any():
             return layers.copy()
         steps = self.recurrence(4 * links.sum()).astype(np.float32)
-        frame = Frame(around.inside.shape, (links > 0).tolist())
-        offsets, weights = frame.strides * frame.radius, (links * frame.radius).astype(np.float32)
+        frame = Frame.for_window(around.inside.shape, (links > 0).tolist())
+        offsets, weights = frame.strides * frame.padding, (links * frame.padding).astype(np.float32)
         values = frame.new(4)
         frame.voxels(values[0])[...] = around.inside
         frame.voxels(values[1])[...] = free
         link_totals(values, offsets, weights, frame.start, frame.stop)
         # Several steps sweep together, each a stretch behind the last, while the cache holds them.
-        stretch = -(-max(offsets.max(), 1024) // SLACK) * SLACK
+        stretch = round_up(max(offsets.max(), 4096), SLACK)
         together = max(CACHE_BYTES // (16 * stretch), 4)
         result = np.empty_like(layers)
         for target, layer in zip(result, layers, strict=True):

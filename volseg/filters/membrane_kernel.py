@@ -6,30 +6,39 @@ link weights, which is -1 for a voxel that keeps its value.
 
 from typing import Any
 
-from volseg.core.frame import LANES
+import numpy as np
+
 from volseg.core.jit import helper, kernel
-from volseg.core.simd import if_greater, load, store
 
 INPUT, TOTALS = 2, 3
 
 
+@kernel
+def _neighbours(layer: Any, start: int, offsets: Any) -> Any:
+    """Views that begin at the six neighbours of `start`, since LLVM vectorises loops from 0."""
+    z, y, x = offsets[0], offsets[1], offsets[2]
+    before = layer[start - z :], layer[start - y :], layer[start - x :]
+    return before, (layer[start + z :], layer[start + y :], layer[start + x :])
+
+
 @helper
-def _neighbours(values: Any, layer: int, at: int, offsets: Any, weights: Any) -> Any:
-    z, y, x = offsets
+def _weighted_sum(neighbours: Any, at: int, weights: Any) -> Any:
+    before, after = neighbours
     return (
-        (load(values, (layer, at - z)) + load(values, (layer, at + z))) * weights[0]
-        + (load(values, (layer, at - y)) + load(values, (layer, at + y))) * weights[1]
-        + (load(values, (layer, at - x)) + load(values, (layer, at + x))) * weights[2]
+        (before[0][at] + after[0][at]) * weights[0]
+        + (before[1][at] + after[1][at]) * weights[1]
+        + (before[2][at] + after[2][at]) * weights[2]
     )
 
 
 @kernel
 def link_totals(values: Any, offsets: Any, weights: Any, start: int, stop: int) -> None:
     """From 1 at the inside voxels in the first layer, and at the free ones in the second."""
-    apart = offsets[0], offsets[1], offsets[2]
-    for at in range(start, stop, LANES):
-        total = _neighbours(values, 0, at, apart, weights)
-        store(values, (TOTALS, at), if_greater(load(values, (1, at)), 0, total, -1))
+    inside, links = _neighbours(values[0], start, offsets), (weights[0], weights[1], weights[2])
+    free, totals = values[1, start:stop], values[TOTALS, start:stop]
+    for at in range(len(totals)):
+        total = _weighted_sum(inside, at, links)
+        totals[at] = total if free[at] > 0 else np.float32(-1)
 
 
 @kernel
@@ -43,21 +52,19 @@ def iterate(
     stretch: int,
     together: int,
 ) -> None:
-    """`stretch` is a multiple of the lanes, and no offset is longer."""
-    apart, links = (offsets[0], offsets[1], offsets[2]), (weights[0], weights[1], weights[2])
+    """Take the `steps`, `together` at a time, each a `stretch` behind. No offset is longer."""
+    links = weights[0], weights[1], weights[2]
     for first in range(0, len(steps), together):
         for front in range(start, stop + (together - 1) * stretch, stretch):
             for step in range(first, min(first + together, len(steps))):
-                begin, last = front - (step - first) * stretch, step % 2
-                older, newer, given, bent = (
-                    steps[step, 0],
-                    steps[step, 1],
-                    steps[step, 2],
-                    steps[step, 3],
-                )
-                for at in range(max(begin, start), min(begin + stretch, stop), LANES):
-                    here, total = load(values, (last, at)), load(values, (TOTALS, at))
-                    laplacian = here * total - _neighbours(values, last, at, apart, links)
-                    value = load(values, (1 - last, at)) * older + here * newer
-                    value = value + (load(values, (INPUT, at)) * given + laplacian * bent)
-                    store(values, (1 - last, at), if_greater(total, -1, value, here))
+                place, turn = front - (step - first) * stretch, step % 2
+                begin, end = max(place, start), min(place + stretch, stop)
+                of_older, of_last, of_input, of_laplacian = steps[step]
+                last, older = values[turn, begin:], values[1 - turn, begin:]
+                given, totals = values[INPUT, begin:], values[TOTALS, begin:]
+                near = _neighbours(values[turn], begin, offsets)
+                for at in range(end - begin):
+                    laplacian = last[at] * totals[at] - _weighted_sum(near, at, links)
+                    value = older[at] * of_older + last[at] * of_last
+                    value += given[at] * of_input + laplacian * of_laplacian
+                    older[at] = value if totals[at] > -1 else last[at]

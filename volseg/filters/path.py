@@ -42,15 +42,15 @@ class Path(GuidedFilter):
     def __call__(self, layers: np.ndarray, around: Surroundings) -> np.ndarray:
         from volseg.filters.path_kernel import sweep
 
-        frame = Frame(around.inside.shape, self.halo(around.voxel))
+        frame = Frame.for_window(around.inside.shape, self.halo(around.voxel))
         guide, reaches = frame.holding(self._image(around), np.nan), around.voxel.count(self.reach)
         np.copyto(frame.voxels(guide[0]), np.nan, where=~around.inside)
         source, target = frame.new(len(layers) + 1), frame.new(len(layers) + 1)
         frame.voxels(source[:-1])[...] = layers
         frame.voxels(source[-1])[...] = around.inside
         (decay,) = frame.new(1)
-        for axis in np.flatnonzero(frame.radius)[::-1]:
-            along = frame.strides[axis], frame.radius[axis], np.float32(1 / reaches[axis])
+        for axis in np.flatnonzero(frame.padding)[::-1]:
+            along = frame.strides[axis], frame.padding[axis], np.float32(1 / reaches[axis])
             sweep(source, guide, *along, frame.start, frame.stop, decay, target)
             source, target = target, source
         sums = frame.voxels(source)

@@ -51,12 +51,12 @@ def _sums(layers: np.ndarray, stencils: list[Stencil], radius: Halo, centre: boo
     """Each layer's weighted sums, in a buffer that the next layer reuses."""
     from volseg.filters.window_kernel import weighted_sum
 
-    frame = Frame(layers.shape[1:], radius)
+    frame = Frame.for_window(layers.shape[1:], radius)
     held, *spare = frame.new(3)
     passes = [
         (steps[near] @ frame.strides, weights[near].astype(np.float32))
         for steps, weights in stencils
-        if (near := frame.reaches(steps)).sum() > 1
+        if (near := frame.allows(steps)).sum() > 1
     ]
     for layer in layers:
         frame.voxels(held)[...] = layer

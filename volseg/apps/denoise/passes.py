@@ -3,14 +3,13 @@
 Images are float32 (c, z, y, x), with NaN in every channel where a voxel does not count.
 """
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
 from volseg.core import regions
-from volseg.core.frame import LANES, aligned, steps_within
+from volseg.core.frame import LANES, Frame, aligned, steps_within
 from volseg.core.regions import Region, Shape
 
 SLACK = 320  # lets the kernels work in whole stretches past either end of a piece
@@ -26,27 +25,18 @@ def cosines(length: int) -> np.ndarray:
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 
-class _Piece:
-    """A region with its whole halo, laid out flat."""
+class _Piece(Frame):
+    """A region with its whole halo, which is NaN where it lies outside the block."""
 
     def __init__(self, region: Region, halo: Shape, shape: Shape) -> None:
-        padded = tuple(slice(r.start - n, r.stop + n) for r, n in zip(region, halo, strict=True))
-        depth, height, width = regions.extent(padded)
-        self.shape = depth, height, -(-width // LINE) * LINE
+        whole = tuple(slice(r.start - n, r.stop + n) for r, n in zip(region, halo, strict=True))
+        super().__init__(regions.extent(whole), (0, 0, 0), row_multiple=LINE, slack=SLACK)
         self.known = regions.widen(region, halo, shape)
-        self.filled, self.wanted = (regions.within(r, padded) for r in (self.known, region))
-        self.strides = np.array([self.shape[1] * self.shape[2], self.shape[2], 1])
-        margin = int(self.strides @ halo)
-        self.start, self.stop = SLACK + margin, SLACK + math.prod(self.shape) - margin
-        self.stop -= self.shape[2] - width
+        self.filled, self.wanted = (regions.within(r, whole) for r in (self.known, region))
+        first, last = self.strides @ halo, self.strides @ [part.stop - 1 for part in self.wanted]
+        self.span = self.start + int(first), self.start + int(last) + 1  # of the wanted voxels
 
-    def new(self, layers: int, fill: float = 0.0) -> np.ndarray:
-        return aligned((layers, (math.prod(self.shape) // SLACK + 3) * SLACK), fill)
-
-    def voxels(self, flat: np.ndarray) -> np.ndarray:
-        return flat[:, SLACK : SLACK + math.prod(self.shape)].reshape(-1, *self.shape)
-
-    def holding(self, *layers: np.ndarray) -> np.ndarray:
+    def cut_from(self, *layers: np.ndarray) -> np.ndarray:
         flat = self.new(len(layers), np.nan)
         for target, layer in zip(self.voxels(flat), layers, strict=True):
             target[self.filled] = layer[self.known]
@@ -101,7 +91,7 @@ class PatchMean(Estimator):
         lengths = ((steps / np.maximum(self.search, 1e-9)) ** 2).sum(1)
         used = (lengths <= 1) & ((steps.sum(1) % 2 == 0) | ((steps**2).sum(1) <= DENSE**2))
         patch, spread = np.array(self.patch), np.array(self.spread)
-        guide, values = piece.holding(*pilot), piece.holding(*noisy, noisy[0])
+        guide, values = piece.cut_from(*pilot), piece.cut_from(*noisy, noisy[0])
         values[:-1] -= guide
         values[:-1] *= np.float32(self.fresh)
         values[:-1] += guide
@@ -118,8 +108,7 @@ class PatchMean(Estimator):
             steps[used] @ piece.strides,
             np.float32(self.allowance * len(pilot)),
             np.float32(1 / (self.contrast**2 * len(pilot) ** POOLING * np.prod(2 * patch + 1))),
-            piece.start,
-            piece.stop,
+            *piece.span,
             piece.new(2),
             sums,
         )
@@ -159,10 +148,8 @@ class Shrinkage(Estimator):
         work, power = tuple(map(aligned, shapes)), np.array([self.trust, self.surprise], np.float32)
         results = []
         for layers in zip(noisy, pilot, strict=True):
-            images, sums = piece.holding(*layers), piece.new(2)
-            shrunk_sums(
-                images, offsets, across, along, noise, *power, piece.start, piece.stop, work, sums
-            )
+            images, sums = piece.cut_from(*layers), piece.new(2)
+            shrunk_sums(images, offsets, across, along, noise, *power, *piece.span, work, sums)
             total, count = piece.voxels(sums)[:, *piece.wanted]
             known = piece.voxels(images)[1][piece.wanted]
             estimate = np.divide(total, count, out=known.copy(), where=count > 0)

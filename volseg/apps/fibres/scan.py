@@ -6,6 +6,7 @@ import numpy as np
 
 from volseg.apps.fibres.gradients import Gradients
 from volseg.engine.block import Block
+from volseg.filters.blur import weighted_sums
 
 FAINTEST = 0.2  # of a typical voxel's unweighted signal
 BRIGHTEST = 1e6  # in the same unit; the squares of more would overflow
@@ -40,7 +41,8 @@ class Scan:
             mean_of(block["image"], lowest) > FAINTEST_DECAYED * self.decayed
         )
         # A vote among 3 × 3 × 3 voxels removes specks of noise and closes pinholes.
-        return measured & (box_sum(np.where(passed, np.int8(1), np.int8(-1)), 1) > 0)
+        votes = np.where(passed, np.int8(1), np.int8(-1))
+        return measured & (weighted_sums(votes, (1, 1), range(3)) > 0)
 
     def sigma(self, block: Block, otherwise: float) -> np.ndarray:
         """The scaled noise map, and `otherwise` wherever it says nothing."""
@@ -58,14 +60,3 @@ def mean_of(image: np.ndarray, volumes: np.ndarray) -> np.ndarray:
         for volume in np.flatnonzero(volumes):
             total += image[volume]
     return total / np.float32(np.count_nonzero(volumes))
-
-
-def box_sum(values: np.ndarray, centre: float) -> np.ndarray:
-    """Along each of the last three axes, a value times `centre` plus its two neighbours."""
-    for axis in (-3, -2, -1):
-        lines = np.moveaxis(values, axis, 0)
-        total = lines * centre
-        total[1:] += lines[:-1]
-        total[:-1] += lines[1:]
-        values = np.moveaxis(total, 0, axis)
-    return values

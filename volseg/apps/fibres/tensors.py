@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.fibres.gradients import Gradients
-from volseg.apps.fibres.scan import box_sum, mean_of
+from volseg.apps.fibres.scan import mean_of
 from volseg.apps.fibres.sphere import monomials
+from volseg.filters.blur import weighted_sums
 
 MOST = 300
 DIMMEST = 0.4  # of a typical unweighted signal; noise alone can look very linear
@@ -33,7 +34,9 @@ class SingleFibres:
     ) -> SingleFibres:
         """Of a block whose typical unweighted signal is 1. Only voxels in `own` are taken."""
         plain = mean_of(image, ~gradients.weighted)
-        smooth = box_sum(_tensors(image, plain, gradients) * inside, CENTRE)[:, own]
+        tensors = _tensors(image, plain, gradients) * inside
+        smooth = weighted_sums(tensors, (CENTRE, 1), (1, 2, 3))[:, own]
+        del tensors
         zz, yz, yy, xz, xy, xx = smooth.astype(float)
         size = np.sqrt(xx**2 + yy**2 + zz**2 + 2 * (xy**2 + xz**2 + yz**2)) + 1e-30
 

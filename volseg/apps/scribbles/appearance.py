@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.filters.blur import weighted_sums
 from volseg.stats.array_value import ArrayValue
 from volseg.stats.histogram import MAX_CHANNELS, Histogram
 
@@ -56,14 +57,6 @@ def shares(counts: np.ndarray) -> np.ndarray:
     count, blur = len(counts), BLURS[counts.ndim - 1]
     radius = round(1.5 * blur)
     weights = np.exp(-0.5 * (np.arange(radius + 1) / blur) ** 2).astype(np.float32)
-    for axis in range(1, counts.ndim):
-        lines = np.moveaxis(counts, axis, 0)
-        blurred = lines.copy("K")
-        for step, weight in enumerate(weights[1:], 1):
-            spilt = lines * weight
-            blurred[step:] += spilt[:-step]
-            blurred[:-step] += spilt[step:]
-        counts = np.moveaxis(blurred, 0, axis)
-    flat = counts.reshape(count, -1)
+    flat = weighted_sums(counts, list(weights), range(1, counts.ndim)).reshape(count, -1)
     flat = flat / np.maximum(flat.sum(1, keepdims=True), 1e-20) + np.float32(FLOOR / flat.shape[1])
     return flat / flat.sum(0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.core import regions
-from volseg.core.frame import LANES, whole_lanes
+from volseg.core.frame import LANES, round_up
 from volseg.core.regions import Region
 from volseg.filters.base import Halo, Voxel
 
@@ -101,7 +101,7 @@ class ScaleSpace:
 
         self.scales, self.wanted, (*planes, width) = scales, wanted, inside.shape
         self.count = len(scales.feature_levels(pca))
-        padded = whole_lanes(width) + 2 * MARGIN + LANES
+        padded = round_up(width) + 2 * MARGIN + LANES
         # Deeper levels are needed on fewer planes, and pages that are never touched cost nothing.
         shape = len(scales.steps) + 1, len(pca.matrix) + 1, *planes, padded
         self.levels = levels = np.empty(shape, np.float32)
@@ -130,7 +130,7 @@ class ScaleSpace:
         from volseg.apps.scribbles.texture_kernel import respond
 
         depth, height, width = regions.extent(region)
-        scores = np.empty((second.shape[1], depth, height, whole_lanes(width)), np.float32)
+        scores = np.empty((second.shape[1], depth, height, round_up(width)), np.float32)
         corner = np.array(regions.corner(region))
         matrices = (np.array(matrix, np.float32) for matrix in (first, second))
         respond(self.levels, self.scales.steps, self.scales.gains, corner, *matrices, scores)

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from volseg.core import regions
-from volseg.core.frame import LANES, aligned, whole_lanes
+from volseg.core.frame import LANES, aligned, round_up
 from volseg.engine.block import Block
 from volseg.filters.blur import Taps
 from volseg.stats.mixture import Mixture
@@ -127,7 +127,7 @@ class Posterior:
         """The kernel's rings, and a slab of input planes."""
         from volseg.apps.segment.mean_field_kernel import Rings
 
-        count, sweeps, padded = len(self.classes.means), self.sweeps.count, whole_lanes(width)
+        count, sweeps, padded = len(self.classes.means), self.sweeps.count, round_up(width)
         layers = max(count - 1, channels)
         rings = Rings(
             values=_blank(3, channels, height, padded),

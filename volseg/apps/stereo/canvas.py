@@ -4,32 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.core.frame import LANES, aligned
+from volseg.core.frame import LANES, Frame
 
 
-class Canvas:
-    """Pictures laid out flat, with NaN around them as far as any kernel looks."""
+class Canvas(Frame):
+    """A frame of pictures (y, x), padded with NaN, whose rows are whole vectors."""
 
     def __init__(self, shape: Sequence[int], above: int, beside: int) -> None:
-
-        self.shape = height, width = tuple(shape)
-        self.stride = -(-(width + beside + 2 * LANES) // LANES) * LANES
-        self.origin, self.length = (above + 1) * self.stride, (height + 2 * above + 2) * self.stride
-        rows = self.origin + self.stride * np.arange(height)
-        self.starts = np.add.outer(rows, np.arange(0, width, LANES)).ravel()
-
-    def new(self, layers: int, fill: float = np.nan) -> np.ndarray:
-        return aligned((layers, self.length), fill)
-
-    def pixels(self, flat: np.ndarray) -> np.ndarray:
-        rows = flat[..., self.origin : self.origin + self.shape[0] * self.stride]
-        return rows.reshape(*flat.shape[:-1], self.shape[0], self.stride)[..., : self.shape[1]]
-
-    def holding(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        flat = self.new(len(pictures))
-        for target, picture in zip(self.pixels(flat), pictures, strict=True):
-            target[...] = picture
-        return flat
+        """Kernels may look this many pixels above or below, and to either side."""
+        super().__init__(shape, (above + 1, beside + 2 * LANES), np.nan, LANES)
+        self.stride = int(self.strides[0])
+        rows = self.start + self.stride * np.arange(shape[0])
+        self.starts = np.add.outer(rows, np.arange(0, shape[1], LANES)).ravel()  # of each vector
 
     def median(self, flat: np.ndarray) -> np.ndarray:
         from volseg.apps.stereo.kernels import median
@@ -40,7 +26,7 @@ class Canvas:
 
 
 class Guide:
-    """The view whose edges stop the mixing."""
+    """The view whose edges stop costs from being averaged: its median, and its steps in colour."""
 
     def __init__(self, canvas: Canvas, view: np.ndarray) -> None:
         from volseg.apps.stereo.kernels import link

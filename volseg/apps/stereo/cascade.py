@@ -57,7 +57,6 @@ class Cascade:
         return 4 * rows * count * self._ring_width(min(width, TILE_COLUMNS))
 
     def _ring_width(self, columns: int) -> int:
-
         # An odd number of cache lines keeps the layers from sharing the cache's sets.
         return (math.ceil((columns + 2 * self.reach[1]) / LANES) + 4) * LANES + 16
 
@@ -106,13 +105,13 @@ class Cascade:
                 guide.colours,
                 guide.jumps,
                 canvas.stride,
-                canvas.origin + start,
+                canvas.start + start,
                 stages,
                 np.array(rules, np.float32),
                 rings,
                 column,
                 found,
             )
-            result[:, *tile] = canvas.pixels(found)[:, *tile]
-        np.copyto(result, np.nan, where=np.isnan(canvas.pixels(guide.colours[0])))
+            result[:, *tile] = canvas.voxels(found)[:, *tile]
+        np.copyto(result, np.nan, where=np.isnan(canvas.voxels(guide.colours[0])))
         return result

@@ -137,8 +137,8 @@ def _features(canvas: Canvas, view: np.ndarray) -> np.ndarray:
 
     features, grey = canvas.new(3 + len(view)), canvas.new(2)
     features[2] = 0
-    canvas.pixels(features[3:])[...] = view
-    canvas.pixels(grey[0])[...] = total(view) / np.float32(len(view))
+    canvas.voxels(features[3:])[...] = view
+    canvas.voxels(grey[0])[...] = total(view) / np.float32(len(view))
     describe(grey, canvas.stride, canvas.starts, features)
     return features
 
@@ -155,4 +155,4 @@ def _straightened(layers: np.ndarray, firmness: np.ndarray, guide: Guide) -> np.
         rule = np.array(stage.rule, np.float32)
         straighten(maps, guide.colours, guide.jumps, *along, rule, canvas.starts, spare)
         maps[0] = spare
-    return canvas.pixels(maps[0])
+    return canvas.voxels(maps[0])
