@@ -1,4 +1,6 @@
+import inspect
 import json
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -145,3 +147,18 @@ def test_values_that_are_no_fractions_are_not_wrapped_into_bytes(tmp_path, value
         volseg.save(confidence, tmp_path / "a.zarr")
     volseg.save(confidence, tmp_path / "a.zarr", precision="float32")
     np.testing.assert_array_equal(volseg.open(tmp_path / "a.zarr"), confidence)
+
+
+def test_public_functions_have_named_and_typed_keywords():
+    functions = filter(inspect.isfunction, (getattr(volseg, name) for name in volseg.__all__))
+    for function in set(functions) - {volseg.plot}:  # which only passes them on to segment
+        signature = inspect.signature(function)
+        for parameter in signature.parameters.values():
+            assert parameter.kind != parameter.VAR_KEYWORD, function
+            assert parameter.annotation not in (Any, parameter.empty), (function, parameter)
+        assert signature.return_annotation is not Any
+
+
+def test_a_model_has_a_short_repr():
+    assert repr(volseg.Model.given([10, 80.5], 3)) == "<Model: 2 classes at [10. , 80.5]; auto>"
+    assert len(repr(volseg.Model.given(np.arange(600).reshape(200, 3), 1))) < 300

@@ -13,7 +13,7 @@ from volseg.io.paths import local_path
 from volseg.report.table import csv_text
 
 Row = Mapping[str, Any]  # cells by column
-_FIRST_COLUMNS = "image,output,status,"
+_FIRST_COLUMNS = "image,output,status"
 
 
 def read_rows(table: Path) -> list[Row]:
