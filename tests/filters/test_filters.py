@@ -7,6 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from volseg import InputError
+from volseg.apps.denoise.patches import Patches
+from volseg.apps.fibres.neighbours import faces
+from volseg.apps.scribbles.texture import Scales
 from volseg.filters.adaptive import Bilateral, Structure, Trilateral
 from volseg.filters.base import Surroundings, Voxel
 from volseg.filters.membrane import Diffusion, Membrane
@@ -180,3 +183,12 @@ def test_a_spec_is_read_as_people_type_it(text, expected):
 def test_a_spec_that_makes_no_filter_is_refused(text):
     with pytest.raises(InputError, match="Cannot read the filter"):
         as_filter(text)
+
+
+@pytest.mark.parametrize(("thickness", "weight"), [(1, 1), (2, 0.25), (5, 0.04), (5.1, 0)])
+def test_slices_are_neighbours_up_to_five_times_the_finest_spacing(thickness, weight):
+    spacing = (0.3 * thickness, 0.3, 0.3)
+    assert Voxel(spacing).weights == (weight, 1, 1)
+    assert bool(Scales.of(Voxel(spacing)).aspect[0]) == bool(weight)
+    assert bool(Patches.of((9, 9, 9), Voxel(spacing).weights).halo[0]) == bool(weight)
+    assert faces(np.diag(spacing))[:, 0].any() == bool(weight)

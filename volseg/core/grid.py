@@ -12,7 +12,7 @@ from volseg.core.regions import Region, Shape
 
 DIMS = "tczyx"
 AXES = "tzyx"  # the order of `Grid.shape`, `Grid.step` and `Grid.origin`
-MIN_WEIGHT = 0.02  # along a coarser axis than this allows, neighbours are ignored
+MAX_ANISOTROPY = 5  # voxels that are longer than this many of the finest are no neighbours
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -130,15 +130,19 @@ class Grid:
 
 
 def axis_weights(shape: Sequence[int], step: Sequence[float], slices: bool) -> tuple[float, ...]:
-    """How strongly to filter along z, y and x, for the same physical width along each."""
+    """How strongly to filter along z, y and x, for the same physical width along each.
+
+    A weight is the squared ratio of the finest spacing to the axis's own. It is 0 for an axis of
+    one voxel, for z with `slices`, and for thick slices: this is every application's rule for them.
+    """
     sizes = [
         abs(size) if length > 1 else math.inf for length, size in zip(shape, step, strict=True)
     ]
     if slices:
         sizes[0] = math.inf
-    shares = [(min(sizes) / size) ** 2 if size < math.inf else 0.0 for size in sizes]
     # Rounded, so that a spacing which has been through another format gives the same labels.
-    return tuple(round(share, 4) if share >= MIN_WEIGHT else 0.0 for share in shares)
+    weights = [round((min(sizes) / size) ** 2, 4) if size < math.inf else 0.0 for size in sizes]
+    return tuple(weight if weight * MAX_ANISOTROPY**2 >= 1 else 0.0 for weight in weights)
 
 
 def pick(dims: str, per_axis: Any, channel: Any) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from volseg.core.grid import axis_weights
 from volseg.core.units import LENGTHS, unit_name, unit_ratio
 from volseg.errors import InputError
 
@@ -30,6 +31,11 @@ class Voxel:
     spacing: tuple[float, ...] = (1.0, 1.0, 1.0)
     unit: str | None = None
     linked: tuple[bool, ...] = (True, True, True)
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """See `volseg.core.grid.axis_weights`."""
+        return axis_weights([1 + linked for linked in self.linked], self.spacing, False)
 
     def count(self, size: Size, power: int = 1) -> tuple[float, ...]:
         """A size in voxels along (z, y, x), and 0 along an axis that is not filtered.

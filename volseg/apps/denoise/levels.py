@@ -16,17 +16,17 @@ LEVELS = np.arange(12, dtype=np.float32) * np.float32(STEP)  # one more than the
 
 @dataclass(frozen=True)
 class Levels:
-    reach: tuple[float, ...]  # the squared width along (z, y, x), relative to the finest axis
+    weights: tuple[float, ...]  # see `volseg.core.grid.axis_weights`
 
     @property
     def voxel(self) -> Voxel:
-        return Voxel(linked=tuple(share > 0 for share in self.reach))
+        return Voxel(linked=tuple(weight > 0 for weight in self.weights))
 
     @property
     def filter(self) -> Filter:
-        width = np.sqrt(self.reach)
+        width = np.sqrt(self.weights)
         window = Trilateral(tuple(width), 0.2, 0.2, radius=tuple(3 * width))
-        return (window + Membrane(tuple(0.5 * share for share in self.reach))) * 3
+        return (window + Membrane(tuple(0.5 * weight for weight in self.weights))) * 3
 
     @property
     def halo(self) -> Shape:

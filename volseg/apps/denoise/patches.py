@@ -26,7 +26,7 @@ THICK = (
     Shrinkage((3, 6, 6), trust=2.5, surprise=0.006, slope=4.5, share=1),
     PatchMean((1.2, 3.7, 3.7), (0, 2, 2), (0, 0, 0), 0, 0.48, own=2, fresh=0.06),
 )
-MAX_SOLID, MAX_THICK = 2.0, 5.0  # a slice's thickness, in the finest voxel edges
+MAX_SOLID = 2.0  # the longest voxel edge over the shortest
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,12 @@ class Patches:
     order: tuple[int, ...]  # the image's axes as the passes take them
 
     @classmethod
-    def of(cls, shape: Shape, reach: Sequence[float]) -> Patches:
-        """`reach` is the squared ratio of the finest spacing to each axis's, or 0 for no link."""
-        thickest = int(np.argmin(reach))
-        if reach[0] * MAX_SOLID**2 >= 1 and reach[thickest] * MAX_SOLID**2 >= 1:
-            thickest = 0  # Nothing is gained by turning the block.
+    def of(cls, shape: Shape, weights: Sequence[float]) -> Patches:
+        """`weights` are those of `volseg.core.grid.axis_weights`."""
+        solid = min(weights) * MAX_SOLID**2 >= 1
+        thickest = 0 if solid else int(np.argmin(weights))
         order = (thickest, *(axis for axis in range(3) if axis != thickest))
-        first, wiener, last = FLAT
-        for limit, passes in ((MAX_THICK, THICK), (MAX_SOLID, SOLID)):
-            if reach[thickest] * limit**2 >= 1:
-                first, wiener, last = passes
+        first, wiener, last = SOLID if solid else THICK if min(weights) else FLAT
         window = regions.clip(wiener.window, [shape[axis] for axis in order])
         return cls((first, dataclasses.replace(wiener, window=window), last), order)
 

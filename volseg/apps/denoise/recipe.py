@@ -79,16 +79,16 @@ class Denoising(Recipe[NoiseModel]):
         return (Output("image", source.dtype, "image", channels, main=True),)
 
     @property
-    def _reach(self) -> tuple[float, ...]:
+    def _weights(self) -> tuple[float, ...]:
         return axis_weights(self.grid.shape[1:], self.grid.step[1:], self.settings.slices)
 
     @property
     def _patches(self) -> Patches:
-        return Patches.of(self.grid.shape[1:], self._reach)
+        return Patches.of(self.grid.shape[1:], self._weights)
 
     @property
     def _method(self) -> Patches | Levels:
-        return Levels(self._reach) if self.settings.method == "paper" else self._patches
+        return Levels(self._weights) if self.settings.method == "paper" else self._patches
 
     def request(self) -> Record:
         asked = {name: vars(self.settings)[name] for name in ("method", "slices", "seed")}

@@ -6,6 +6,8 @@ voxels many fits are almost equally good, and the last bit can pick another.
 
 import numpy as np
 
+from volseg.core.grid import axis_weights
+
 _SKEW = np.array([1, 2**0.5 / 10, np.pi / 100])  # No two offsets lie equally far along it.
 
 
@@ -24,7 +26,10 @@ def ball(squared_radius: int, steps: np.ndarray) -> np.ndarray:
 
 
 def faces(steps: np.ndarray) -> np.ndarray:
-    return _ordered(np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)]), steps)
+    """Offsets to the face neighbours, but for those in another thick slice."""
+    weights = axis_weights((2, 2, 2), np.linalg.norm(steps, axis=1).tolist(), False)
+    forwards = np.eye(3, dtype=int)[np.flatnonzero(weights)]
+    return _ordered(np.vstack([forwards, -forwards]), steps)
 
 
 def _ordered(offsets: np.ndarray, steps: np.ndarray) -> np.ndarray:

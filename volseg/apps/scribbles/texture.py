@@ -13,7 +13,6 @@ from volseg.core.regions import Region
 from volseg.filters.base import Halo, Voxel
 
 SHORTEST_STEP = 0.35  # of a voxel; a scale that is finer leaves that axis alone
-SPARSE_SLICES = 0.2  # an axis whose voxels are over five times as long is not linked
 LONGEST_Z_STEP = 4  # keeps the halo of a slice, and so a preview, thin
 ROW_PADDING = 96  # the most that a row of a level is longer than the block's
 MAX_SHAPED = 4  # components that get slopes and curvatures
@@ -28,10 +27,9 @@ class Scales:
 
     @classmethod
     def of(cls, voxel: Voxel) -> Scales:
-        pairs = list(zip(voxel.spacing, voxel.linked, strict=True))
-        finest = min((step for step, linked in pairs if linked), default=1.0)
-        aspect = [round(finest / step, 3) * linked for step, linked in pairs]
-        return cls(tuple(part * (part >= SPARSE_SLICES) for part in aspect))
+        pairs = list(zip(voxel.spacing, voxel.weights, strict=True))
+        finest = min((step for step, weight in pairs if weight), default=1.0)
+        return cls(tuple(round(finest / step, 3) if weight else 0.0 for step, weight in pairs))
 
     @classmethod
     def checked(cls, aspect: Sequence[float]) -> Scales:

@@ -12,7 +12,6 @@ import numpy as np
 from volseg.apps.segment.choices import COUPLING, MethodName
 from volseg.apps.segment.mean_field import MAX_COUNT, Posterior, Sweeps
 from volseg.core import regions
-from volseg.core.grid import axis_weights
 from volseg.engine.block import Block
 from volseg.errors import InputError
 from volseg.filters.adaptive import Bilateral
@@ -75,7 +74,7 @@ class Method:
         """For bf-gmm, a window with about as many voxels in 3-D as in 2-D."""
         if self.name != "bf-gmm" or self.filter:
             return self
-        widths = (1.0 if voxel.linked[0] else 2.0) * np.sqrt(reach_of(voxel))
+        widths = (1.0 if voxel.linked[0] else 2.0) * np.sqrt(voxel.weights)
         return dataclasses.replace(
             self, filter=Bilateral(tuple(widths.round(3)), 1.2, guide="layer")
         )
@@ -129,7 +128,7 @@ class Method:
         return {name: results[name] for name in names}
 
     def _sweeps(self, voxel: Voxel) -> Sweeps:
-        window = tuple(0.25 * np.array(reach_of(voxel)) * bool(self.sweeps))
+        window = tuple(0.25 * np.array(voxel.weights) * bool(self.sweeps))
         return Sweeps(self.sweeps, self.coupling, window=window)
 
     def _swept(
@@ -141,10 +140,6 @@ class Method:
         block = np.concatenate([np.zeros_like(layers[:1]), layers - layers.max(0)])
         function = Posterior(blank, self._sweeps(around.voxel), tuple(names), priors=True)
         return function(Block.of(block, mask=around.inside[None]).keeping(keep))
-
-
-def reach_of(voxel: Voxel) -> tuple[float, ...]:
-    return axis_weights([1 + linked for linked in voxel.linked], voxel.spacing, False)
 
 
 def floored(logs: np.ndarray) -> np.ndarray:

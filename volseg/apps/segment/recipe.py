@@ -14,7 +14,7 @@ from volseg.apps.segment.fit.reuse import suited
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.mean_field import RING_BYTES, Posterior, Sweeps, ring_bytes
-from volseg.apps.segment.methods import Method, reach_of
+from volseg.apps.segment.methods import Method
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.stages import Evened, Layered, Padded
 from volseg.core.grid import Grid
@@ -167,7 +167,7 @@ class Segmentation(Recipe[Model]):
 
     def _sweeps(self, fitted: Sweeps | None, count: int = FIRST_COUNT) -> Sweeps:
         """The default method's settings, along the axes on which this image has neighbours."""
-        reach = reach_of(self.voxel)
+        reach = self.voxel.weights
         return (fitted or Sweeps(count, window=reach)).along(np.ceil(reach).tolist())
 
     def _outline(

@@ -26,7 +26,6 @@ from volseg.apps.segment.fit.scene import Scene
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.fit.start import Start
 from volseg.apps.segment.fit.tuning import Trial
-from volseg.apps.segment.methods import reach_of
 from volseg.apps.segment.model import MAX_CHANNELS, Model
 from volseg.core import regions
 from volseg.engine.runner import Runner, single_threaded_blas
@@ -50,7 +49,7 @@ def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) ->
             "`axes=`."
         )
     runner.slots_for(sampling.SAMPLE_BYTES * runner.local, "fit a model")
-    source, reach = corrected_sources(inputs)["image"], reach_of(voxel)
+    source, reach = corrected_sources(inputs)["image"], voxel.weights
     least = 1 if fitting.fixes_classes else fitting.count or 2
     tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
     with single_threaded_blas():

@@ -11,7 +11,6 @@ from volseg.apps.segment.fit.fit import fit_model
 from volseg.apps.segment.fit.ladder import ladder
 from volseg.apps.segment.fit.scene import Scene
 from volseg.apps.segment.fit.settings import Fitting
-from volseg.apps.segment.methods import reach_of
 from volseg.apps.segment.model import Model
 from volseg.engine.runner import Runner, single_threaded_blas
 from volseg.engine.sample import fingerprint
@@ -35,7 +34,7 @@ def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner:
     if model.fingerprint and model.fingerprint == fingerprint(source):
         return model
     own_field = bool(model.fingerprint and model.field)
-    share, reach = 1 if own_field else CHECKED_SHARE, reach_of(voxel)
+    share, reach = 1 if own_field else CHECKED_SHARE, voxel.weights
     if not (tiles := sampling.tiles_of(inputs, source, reach, fitting.seed, runner, share)):
         return model.without_place()
     with single_threaded_blas():
