@@ -106,3 +106,26 @@ def test_a_field_that_was_found_unasked_is_found_again_in_another_image():
     assert model.field and wrong(labels_of(IMAGE + shading, model), TRUTH) < 0.02
     assert wrong(labels_of(IMAGE - shading, model), TRUTH) < 0.02
     assert wrong(labels_of((IMAGE + shading)[:20], model), TRUTH[:20]) < 0.025
+
+
+@pytest.mark.parametrize("gain", [3, 4])
+def test_a_gain_that_lifts_the_background_to_the_objects_is_refused(gain):
+    image = imaged(1 + (cells() > 0), [100, 400], 15)
+    with pytest.raises(volseg.InputError, match="another intensity scale"):
+        volseg.segment(image * gain, volseg.fit(image, 2))
+
+
+@pytest.mark.filterwarnings("ignore:The fit to")
+def test_an_image_that_lacks_a_class_does_not_tell_its_scale(model):
+    with pytest.raises(volseg.InputError, match="does not tell its scale"):
+        volseg.segment(imaged(phases([0.5, 0.5]), [2000, 3000], 200), model, adapt=True)
+
+
+def test_padding_that_the_model_never_saw_has_the_label_0(model):
+    labels = labels_of(np.pad(IMAGE, [(0, 0), (8, 8), (8, 8)]), model)
+    assert wrong(labels, np.pad(labels_of(IMAGE, model), [(0, 0), (8, 8), (8, 8)])) < 0.001
+
+
+def test_means_on_another_scale_are_doubtful():
+    with pytest.warns(volseg.InputWarning, match="Check their scale"):
+        assert volseg.fit(IMAGE, means=[0.2, 0.5, 0.8]).verdict == "doubtful"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageDraw
-from scenes import CUBE, SQUARE, cells, circle, imaged, labels_of, phases, wrong
+from scenes import CUBE, SQUARE, cells, circle, dice, imaged, labels_of, phases, wrong
+from scipy import ndimage
 
 import volseg
 
@@ -118,3 +119,49 @@ def test_a_rounded_background_is_no_padding():
     objects = cells() > 0
     image = imaged(objects + 1, [4, 40], 0.3, blur=1).round().astype(np.uint8)
     assert wrong(labels_of(image, classes=2), objects + 1) < 0.01
+
+
+@pytest.mark.parametrize("value", [-3.4028235e38, 1e20, 9.96921e36])
+def test_a_fill_value_that_swallows_every_difference(clean_error, value):
+    labels = labels_of(np.where(INSIDE, IMAGE, np.float32(value)), classes=3)
+    assert np.array_equal(labels > 0, INSIDE)
+    assert wrong(labels, TRUTH, INSIDE) < 1.25 * clean_error
+
+
+def test_the_gutters_of_a_montage_are_padding(clean_error):
+    scanned = (np.indices(CUBE)[1:] % 32 >= 3).all(0)
+    labels = labels_of(IMAGE * scanned, classes=3)
+    assert np.array_equal(labels > 0, scanned)
+    assert wrong(labels, TRUTH, scanned) < 1.25 * clean_error
+
+
+@pytest.mark.parametrize("angle", [10, 25, 45])
+def test_the_corners_of_a_rotated_image_are_padding(angle):
+    truth = 1 + (cells() > 0)
+    image, truth = (
+        ndimage.rotate(part, angle, order=order, mode="grid-constant")
+        for part, order in [(imaged(truth, [300, 450], 20), 1), (truth, 0)]
+    )
+    labels = labels_of(image.round(), classes=2)
+    assert np.mean(labels[truth == 0] == 0) > 0.98
+    assert dice(labels == 2, truth == 2) > 0.96
+
+
+def test_clipped_air_round_a_part_is_a_class():
+    part = np.pad(np.ones((150, 120), int), 40)
+    image = imaged(1 + part, [-40, 200], 10, blur=1.2).clip(0).round()
+    assert wrong(labels_of(image, classes=2), 1 + part) < 0.01
+
+
+@pytest.mark.parametrize("count", [0.05, 0.5, 3])
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_dark_well_has_no_foreground(count, padded):
+    well = np.random.default_rng(0).poisson(count, SQUARE) * (circle(SQUARE) | (not padded))
+    with pytest.warns(volseg.InputWarning, match="only one class"):
+        assert labels_of(well.astype(np.uint16), classes=2).max() == 1
+
+
+def test_objects_of_under_one_count_are_found():
+    objects = cells() > 0
+    image = np.random.default_rng(0).poisson(np.where(objects, 0.9, 0.05)).astype(np.uint16)
+    assert dice(labels_of(image, classes=2) == 2, objects) > 0.8

@@ -17,13 +17,14 @@ class Padding:
     patches: bool = False  # the scan holds this value too, so only flat patches are padding
     labelled: bool = False  # it takes the nearest class, and not the label 0
     corrected: bool = False  # it has this value once a bias field is undone, as in format 1
+    rim: int = 0  # voxels beside it that interpolation has mixed with it, which count as padding
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "value", tuple(map(float, self.value)))
 
     @property
     def halo(self) -> tuple[int, ...]:
-        reach = (PATCH_RADIUS + SLIVER) * self.patches
+        reach = (PATCH_RADIUS + SLIVER) * self.patches + self.rim
         return 0, reach, reach
 
     def equals(self, image: np.ndarray) -> np.ndarray:
@@ -31,8 +32,10 @@ class Padding:
 
     def covers(self, image: np.ndarray) -> np.ndarray:
         """Which voxels of a block (c, z, y, x) are padding."""
-        equal = self.equals(image)
-        return equal & dilated(eroded(equal, PATCH_RADIUS), SLIVER) if self.patches else equal
+        flat = self.equals(image)
+        if self.patches:
+            flat &= dilated(eroded(flat, PATCH_RADIUS), SLIVER)
+        return dilated(flat, self.rim) if self.rim else flat
 
 
 def covered(fills: Sequence[Padding], image: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from volseg.apps.segment.cylinder import Cylinder, CylinderMask, fit_cylinder
-from volseg.apps.segment.fit import shading
+from volseg.apps.segment.fit import clusters, shading
 from volseg.apps.segment.fit.edges import field_from_edges
 from volseg.apps.segment.fit.ladder import Level, ladder
 from volseg.apps.segment.fit.mosaic import Mosaic, Scale
@@ -18,6 +18,7 @@ from volseg.io.inputs import Inputs
 from volseg.stats.bias_field import RADIAL_POWERS, Field, polynomial_powers
 
 FLAT_DEGREE, SOLID_DEGREE, EDGES_DEGREE = 6, 4, 3
+DISTINCT = 0.8  # classes with so deep a valley show their field better than their edges do
 
 
 def choose_field(
@@ -31,16 +32,14 @@ def choose_field(
 ) -> Field | None:
     """Finding a core's axis takes more reads, so by default it waits for a sign of cupping."""
     shape = inputs.grid.shape
-    if kind == "edges":
+    level = next(ladder(mosaic, mosaic.values, first=2))
+    if kind == "edges" and clusters.partition(level.cluster, classes).valley < DISTINCT:
         blank = dataclasses.replace(_polynomial(shape, bounds, EDGES_DEGREE), frames=1)
         if edged := field_from_edges(mosaic, scale, blank, classes, 0):
             return edged
     degree = FLAT_DEGREE if regions.extent(bounds)[1] == 1 else SOLID_DEGREE
     blanks = [] if kind == "radial" else [_polynomial(shape, bounds, degree)]
-    level, only_gain = (
-        next(ladder(mosaic, mosaic.values, first=2)),
-        kind in ("multiplicative", "edges"),
-    )
+    only_gain = kind in ("multiplicative", "edges")
     find = functools.partial(shading.find_field, level, scale, classes=classes, only_gain=only_gain)
     mask = inputs.sources().get("mask")
     core = mask.cylinder if isinstance(mask, CylinderMask) else None

@@ -29,8 +29,10 @@ from volseg.apps.segment.fit.tuning import Trial
 from volseg.apps.segment.model import MAX_CHANNELS, Model
 from volseg.core import regions
 from volseg.engine.runner import Runner, single_threaded_blas
+from volseg.engine.sample import Tile
 from volseg.errors import InputError, warn
 from volseg.filters.base import Voxel
+from volseg.filters.blur import Taps
 from volseg.io.inputs import Inputs
 
 TRIAL_VOXELS = 2**16, 2**18  # the least and the most, for three classes of one channel
@@ -54,10 +56,21 @@ def fit_model(inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) ->
     tiles = sampling.draw(inputs, source, least, reach, fitting.seed, runner)
     with single_threaded_blas():
         model = plain.noise_free(tiles, channels, fitting) if not inputs.extras else None
-        model = model or _Fit(Scene.of(inputs, tiles, reach, runner), fitting, voxel).model()
+        model = model or _Fit(_scene(inputs, tiles, fitting, reach, runner), fitting, voxel).model()
     if model.doubts:
         warn(f"The fit to {inputs.name} is doubtful. {' '.join(model.doubts)}")
     return model if fitting.fixes_classes or inputs.extras else model.take(model.mixture.order)
+
+
+def _scene(
+    inputs: Inputs, tiles: list[Tile], fitting: Fitting, reach: Taps, runner: Runner
+) -> Scene:
+    """Clipped air round a part looks like soft padding. It is a class if the part leaves one."""
+    scene = Scene.of(inputs, tiles, reach, runner)
+    soft = any(padding.rim for padding in scene.fills)
+    if soft and start.find_start(scene.mosaic, fitting.count or 2).has_spare:
+        return Scene.of(inputs, tiles, reach, runner, soft=False)
+    return scene
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from volseg.stats.mixture import Mixture
 
 RIM = 2  # voxels at a cut through the image, whose filters lacked their neighbours
 FINE_QUANTUM = 0.01  # of the image's spread
+FEW_VALUES = 7
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Mosaic:
     depth: int  # of a tile with its gap
     reach: Taps
     quanta: np.ndarray  # (C,) the step between the values that the image can hold
+    graded: np.ndarray  # (C,) whether it has so many values that they cannot each be a class
 
     @classmethod
     def of(cls, tiles: list[Tile], scale: Scale, reach: Taps) -> Mosaic:
@@ -113,7 +115,7 @@ class Mosaic:
             corners.reshape(-1, 4),
             depth,
             reach,
-            _quanta(layers[:channels]),
+            *_quanta(layers[:channels]),
         )
 
     def planes(self, chosen: slice | np.ndarray) -> Mosaic:
@@ -161,7 +163,7 @@ class Mosaic:
         some = self.values[:, :: len(self.counted) // 16 | 1, ::3]
         steps = np.linalg.norm(some[..., 3:] - some[..., :-3], axis=0)
         steps = steps[steps > 0]  # Clipped voxels show none.
-        return float(np.median(steps)) if steps.size else 0.0
+        return max(float(np.median(steps)), self.quanta.max() / 2) if steps.size else 0.0
 
     @functools.cached_property
     def clipping(self) -> np.ndarray | None:
@@ -176,10 +178,11 @@ class Mosaic:
 
     def dithered(self, points: np.ndarray) -> np.ndarray:
         """Values (C, n) spread over their quanta, whose comb would pass for classes."""
-        if self.quanta.max() < FINE_QUANTUM:
+        quanta = self.quanta * self.graded
+        if quanta.max() < FINE_QUANTUM:
             return points
         jitter = np.random.default_rng(0).random(points.shape[1], np.float32) - np.float32(0.5)
-        return points + np.outer(self.quanta.astype("f4"), jitter)
+        return points + np.outer(quanta.astype("f4"), jitter)
 
     def flat(self, layers: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
         """The values (n, voxels) of layers at the counted voxels, or at these."""
@@ -205,8 +208,8 @@ class Mosaic:
         return function(Block.of(self.block()))[output]
 
 
-def _quanta(values: np.ndarray) -> np.ndarray:
-    """0 for a channel with so few values that each may be a class."""
+def _quanta(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = (row[:: len(row) // 2**15 | 1] for row in values.reshape(len(values), -1))
-    steps = (np.diff(np.unique(row[np.isfinite(row)])) for row in rows)
-    return np.array([np.median(step) if len(step) > 6 else 0 for step in steps])
+    steps = [np.diff(np.unique(row[np.isfinite(row)])) for row in rows]
+    quanta = [np.median(step) if len(step) else 0 for step in steps]
+    return np.array(quanta), np.array([len(step) >= FEW_VALUES for step in steps])

@@ -4,6 +4,8 @@ import numpy as np
 
 from volseg.apps.sampling import distinct_values
 from volseg.apps.segment.fit import counting
+from volseg.apps.segment.fit.clusters import REAL_DIP
+from volseg.apps.segment.fit.ladder import BLURS
 from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.scene import Scene
 from volseg.apps.segment.fit.settings import Fitting
@@ -17,6 +19,7 @@ from volseg.stats.mixture import Mixture
 from volseg.stats.padding import dilated
 
 STRUCTURE_LAG, STRUCTURE = 4, 0.15  # noise is less alike than this, so many voxels apart
+UNRELATED = 0.07  # the correlation of neighbours that rounding and a camera's pattern can give
 MIN_BLANK_VOXELS = 1000
 EMPTY_STEP, EMPTY_SHARE = 20, 1e-9  # of a class that is not there; the step in widths of the noise
 FIELD_OF_VIEW = 0.5  # a scan fills this share of its image, and an object less
@@ -45,24 +48,25 @@ def noise_free(tiles: list[Tile], channels: int, fitting: Fitting) -> Model | No
 
 def is_blank(start: Start) -> bool:
     """Whether the image is noise about one level: it has neither a dip nor any structure."""
-    if not start.partition or start.partition.has_dip:
-        return False
     mosaic = start.level.mosaic
-    return (
-        int(np.count_nonzero(mosaic.counted)) > MIN_BLANK_VOXELS and _structure(mosaic) < STRUCTURE
-    )
+    if not start.partition or np.count_nonzero(mosaic.counted) <= MIN_BLANK_VOXELS:
+        return False
+    steps = np.ptp(start.mixture.means[:, : len(mosaic.values)], axis=0)
+    if (steps <= 2 * mosaic.quanta).all():  # A dim image also dips between one count and the next.
+        unblurred = start.level.variance == BLURS[0]
+        return start.valley < REAL_DIP or (unblurred and _correlation(mosaic, 1) < UNRELATED)
+    return not start.partition.has_dip and _correlation(mosaic, STRUCTURE_LAG) < STRUCTURE
 
 
-def _structure(mosaic: Mosaic) -> float:
-    """The greatest correlation between voxels some way apart."""
+def _correlation(mosaic: Mosaic, lag: int) -> float:
+    """Between voxels so far apart, along the axis where it is greatest."""
     values = mosaic.values[:, :256]
-    low, middle, high = np.nanquantile(
-        values[..., ::7], [0.005, 0.5, 0.995], (1, 2, 3), keepdims=True
+    values = values.clip(
+        *np.nanquantile(values[..., ::7], [0.005, 0.995], (1, 2, 3), keepdims=True)
     )
-    gaps, found = np.nan_to_num(values.clip(low, high) - middle).astype(np.float32), 0.0
-    for axis in np.flatnonzero(mosaic.reach):
-        lines = np.moveaxis(gaps, axis + 1, 0)
-        found = max(found, abs((lines[STRUCTURE_LAG:] * lines[:-STRUCTURE_LAG]).sum(dtype=float)))
+    gaps = np.nan_to_num(values - np.nanmean(values, (1, 2, 3), keepdims=True)).astype(np.float32)
+    lines = (np.moveaxis(gaps, axis + 1, 0) for axis in mosaic.axes)
+    found = max((abs((each[lag:] * each[:-lag]).sum(dtype=float)) for each in lines), default=0)
     return found / (np.square(gaps).sum(dtype=float) + 1e-30)
 
 

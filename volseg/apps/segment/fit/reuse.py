@@ -6,7 +6,7 @@ import numpy as np
 
 from volseg.apps.segment.correction import check_field
 from volseg.apps.segment.fit import plain, sampling, start
-from volseg.apps.segment.fit.clusters import REAL_DIP
+from volseg.apps.segment.fit.clusters import PLAIN_SHOULDER, REAL_DIP
 from volseg.apps.segment.fit.fit import fit_model
 from volseg.apps.segment.fit.ladder import ladder
 from volseg.apps.segment.fit.scene import Scene
@@ -23,7 +23,8 @@ ASTRAY = 0.3  # of the smallest step between classes: a cluster this far from th
 MOSTLY = 0.4  # the share of the image that must be astray
 OTHER_GAIN = 1.35
 QUIETER = 3  # times less noise than the model's is a sign of a lower scale
-FAR = 8  # widths of the noise
+FAR, DISTINCT = 8, 3  # widths of the noise
+SAME = 0.2  # of the smallest step: classes that a new scale brings this close are the same
 
 
 def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
@@ -47,6 +48,8 @@ def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner:
         offset = _check_scale(model, scene)
     if own_field:  # A field has a mean of zero, so a crop from a dim part of the image stays dim.
         model = model.rescaled(np.ones(model.channels), offset)
+    if model.doubts is not None and not fitting.label_padding:  # Format 1 has no verdict.
+        model = dataclasses.replace(model, fills=scene.fills_beside(model))
     if not model.fingerprint:
         return model
     return dataclasses.replace(
@@ -83,7 +86,11 @@ def _check_scale(model: Model, scene: Scene) -> np.ndarray:
     rescaled = not 1 / OTHER_GAIN < here / there < OTHER_GAIN or astray.all()
     # On a much lower scale, all the image's classes fall within the model's darkest.
     quiet = QUIETER * mosaic.noise * scale.spread.max() < max(model.noise)
-    shrunk = len(set(nearest)) == 1 and found.valley > REAL_DIP and quiet
+    distinct = found.valley > REAL_DIP and found.gap > DISTINCT
+    shrunk = len(set(nearest)) == 1 and distinct and quiet
+    dips = [each.shoulder for each in found.partition.boundaries] if found.partition else [0]
+    all_seen = distinct if model.classes == 2 else min(dips) > PLAIN_SHOULDER
+    stretched = all_seen and len(seen.means) == model.classes and _stretched(known, seen.means)
     # Blur draws thin things away from their classes, which their own values still lie at.
     some = (
         values[:, :: values.shape[1] // 2**12 | 1] * scale.spread[:, None] + scale.centre[:, None]
@@ -92,13 +99,25 @@ def _check_scale(model: Model, scene: Scene) -> np.ndarray:
         np.median(model.mixture.with_pooled_noise().log_joint(some, None)[1].min(0)) ** 0.5
         < ASTRAY * min(steps) / 2
     )
-    if shrunk or (rescaled and seen.weights[astray].sum() > MOSTLY and not close):
+    if shrunk or stretched or (rescaled and seen.weights[astray].sum() > MOSTLY and not close):
         raise InputError(
             f"{name} is on another intensity scale than the model: its classes lie near "
             f"{_listed(seen.means)}, and the model's at {_listed(known)}. "
             "Add `adapt=True` to rescale the model, or fit a new one."
         )
     return unmoved if model.brightness else offset
+
+
+def _stretched(known: np.ndarray, seen: np.ndarray) -> bool:
+    """Whether the same classes show on a scale on which the model would part them badly."""
+    known, seen = (means[np.argsort(means.sum(1))] for means in (known, seen))
+    steps, middles = np.diff(seen, axis=0), (known[1:] + known[:-1]) / 2
+    along = ((middles - seen[:-1]) * steps).sum(1) / np.square(steps).sum(1)
+    if len(known) > 2:  # Any two classes match any others under an offset, so they get only a gain.
+        known, seen = known - known.mean(0), seen - seen.mean(0)
+    gain = (known * seen).sum(0) / (np.square(known).sum(0) + 1e-300)
+    misfit = np.linalg.norm(seen - gain * known, axis=1).max() / np.linalg.norm(steps, axis=1).min()
+    return bool(abs(along - 0.5).max() > ASTRAY and misfit < SAME)
 
 
 def _listed(means: np.ndarray) -> str:
@@ -115,12 +134,13 @@ def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runne
         preset=model.preset or "none",
     )
     fresh = fit_model(inputs, asked, voxel, runner)
-    if fresh.classes < model.classes or fresh.mixture.weights.min() <= plain.EMPTY_SHARE:
-        raise InputError(
-            f"{inputs.name} shows fewer than the model's {model.classes} classes, so it does not "
-            "tell its scale. Leave out `adapt=True`."
-        )
     old = model.means if inputs.extras else model.means[model.mixture.order]
+    fewer = fresh.classes < model.classes or fresh.mixture.weights.min() <= plain.EMPTY_SHARE
+    if fewer or (fresh.doubts and model.verdict == "good"):
+        raise InputError(
+            f"{inputs.name} does not clearly show the model's {model.classes} classes, so it does "
+            "not tell its scale. Leave out `adapt=True`."
+        )
     centred = old - old.mean(0)
     spread = np.square(centred).sum(0)
     gain = np.divide(

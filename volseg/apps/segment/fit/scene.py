@@ -24,6 +24,7 @@ from volseg.stats.mixture import Mixture
 from volseg.stats.padding import Padding
 
 NEVER = -1e4
+FOREIGN = 3  # widths of the noise
 UNUSED = 1e-4  # the share of a class that is as good as empty
 
 
@@ -41,12 +42,18 @@ class Scene:
 
     @classmethod
     def of(
-        cls, inputs: Inputs, tiles: list[Tile], reach: Taps, runner: Runner, bar: bool = True
+        cls,
+        inputs: Inputs,
+        tiles: list[Tile],
+        reach: Taps,
+        runner: Runner,
+        bar: bool = True,
+        soft: bool = True,
     ) -> Scene:
         image = inputs.joined().source
         rows = find_bar(image, runner) if bar else ()
         tiles = without_bar(tiles, rows) or tiles
-        scanned, fills = screening.without_padding(tiles, image.channels)
+        scanned, fills = screening.without_padding(tiles, image.channels, soft)
         padded = 1 - screening.valid_count(scanned) / screening.valid_count(tiles)
         return cls(
             inputs, runner, scanned, *_screened(scanned, image.channels, reach), fills, padded, rows
@@ -95,6 +102,18 @@ class Scene:
         return dataclasses.replace(self, tiles=more + self.tiles, scale=scale, mosaic=mosaic).under(
             self.field
         )
+
+    def fills_beside(self, model: Model) -> tuple[Padding, ...]:
+        """The model's padding, and any other here that none of its classes could hold."""
+        known = {padding.value for padding in model.fills}
+        widths = np.array(model.noise)
+        new = (
+            padding
+            for padding in self.fills
+            if padding.value not in known
+            and (abs(model.means - padding.value) > FOREIGN * widths).any(1).all()
+        )
+        return *model.fills, *new
 
     def recorded_in(self, model: Model, own_class: bool, fitting: Fitting) -> Model:
         """The model with what was found about this image. Padding may be a class of its own."""

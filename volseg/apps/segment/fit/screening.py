@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,31 +10,43 @@ from volseg.apps.segment.fit.mosaic import Mosaic
 from volseg.apps.segment.fit.start import Start
 from volseg.engine.sample import Tile
 from volseg.filters.blur import blur
-from volseg.stats.padding import PATCH_RADIUS, Padding, dilated, eroded
+from volseg.stats.padding import PATCH_RADIUS, PLANE, Padding, dilated, eroded
 
 PLATEAU_SHARE, MAX_PLATEAUS = 0.001, 4
 MIN_SCANNED, MIN_EDGE = 100, 20  # voxels that padding must leave, and that show its edge
 WHOLE_TILE = 4000
 GRADUAL = 0.15  # the share of a plateau's edge that may rise gradually, or fall back to it
+CONCAVE = 0.02  # the share of a convex scan's outline that may lie behind more of the scan
 STEP_QUANTA = 3.5  # a smaller step is only the rounding of a smooth image
 SPIKE_RANGES = 0.75  # how far past the range of lasting values a hot pixel must lie
-HOT_RUN = 9  # the least length of a hot row or column
+RUN = 9  # the least length of a hot row or column, or of a sliver of padding
 DUST_WIDTHS, MAX_DUST = 8, 0.02  # how far past every class it lies at least, and its greatest share
 
 
-def without_padding(tiles: list[Tile], channels: int) -> tuple[list[Tile], tuple[Padding, ...]]:
-    """The tiles with their padding made invalid, and the padding, commonest first."""
+def without_padding(
+    tiles: list[Tile], channels: int, soft: bool = True
+) -> tuple[list[Tile], tuple[Padding, ...]]:
+    """The tiles with their padding made invalid, and the padding, commonest first.
+
+    `soft` allows padding that interpolation has mixed with the scan's edge.
+    """
     found = []
     for value in _plateaus(tiles, channels):
         padding = _as_padding(tiles, value)
-        if padding and valid_count(rest := without(tiles, padding)) > MIN_SCANNED:
+        if not padding or (padding.rim and not soft):
+            continue
+        if valid_count(rest := without(tiles, padding)) > MIN_SCANNED:
             found.append(padding)
             tiles = rest
     return tiles, tuple(found)
 
 
 def without(tiles: list[Tile], padding: Padding) -> list[Tile]:
-    kept = (dataclasses.replace(t, valid=t.valid & ~padding.covers(t.values)) for t in tiles)
+    def covered(values: np.ndarray) -> np.ndarray:
+        """With the long slivers that `covers` spares, which are enough to make a class."""
+        return padding.covers(values) | dilated(_in_runs(padding.equals(values)), padding.rim)
+
+    kept = (dataclasses.replace(t, valid=t.valid & ~covered(t.values)) for t in tiles)
     return [tile for tile in kept if tile.valid.any()]
 
 
@@ -60,36 +73,62 @@ def _plateaus(tiles: list[Tile], channels: int) -> list[np.ndarray]:
 
 
 def _as_padding(tiles: list[Tile], value: np.ndarray) -> Padding | None:
-    """Padding meets the scan with a step, where a clipped class is approached gradually."""
+    """Padding meets the scan with a step or lies all round it. A clipped class does neither."""
+    plateau = _Plateau.of(tiles, value)
     padding = Padding(tuple(value.tolist()), patches=True)
-    edges, others, in_patches, equal = [np.empty((2, 0))], [], 0, 0
-    for tile in tiles:
-        gaps = abs(tile.values[: len(value)] - value.astype(float)[:, None, None, None]).max(0)
-        gaps[~tile.valid] = np.nan
-        patch = dilated(eroded(gaps == 0, PATCH_RADIUS), PATCH_RADIUS)
-        in_patches, equal = (
-            in_patches + int(patch.sum()),
-            equal + int((gaps == 0).sum()),
-        )
-        others.append(gaps[gaps > 0][::3])
-        for axis, way in itertools.product(range(3), (1, -1)) if patch.any() else ():
-            inside, lines = (np.moveaxis(part, axis, 0)[::way] for part in (patch, gaps))
-            edge = inside[:-4] & inside[1:-3] & (lines[2:-2] > 0) & (lines[4:] >= 0)
-            edges.append(np.array([lines[2:-2][edge], lines[4:][edge]]))
-    # How far from the value the first voxel past the edge is, and the third.
-    (first, third), rest = np.concatenate(edges, 1), np.concatenate(others)
-    levels = np.unique(rest[:: len(rest) // 2**15 | 1])
-    if in_patches < equal / 2 or len(levels) < 2:
+    if not len(plateau.others) or not plateau.quantum:
         return None
-    least_step = STEP_QUANTA * np.median(np.diff(levels))
-    if rest.min() > max(least_step, 0.15 * np.median(rest)):  # No voxel of the scan comes near.
-        return dataclasses.replace(padding, patches=False)
+    least_step = STEP_QUANTA * plateau.quantum
+    if plateau.others.min() > max(least_step, 0.15 * np.median(plateau.others)):
+        return dataclasses.replace(padding, patches=False)  # No voxel of the scan comes near.
+    if plateau.in_patches < plateau.voxels / 2 and not plateau.surrounds:
+        return None
+    first, third = plateau.edge
     if len(first) < MIN_EDGE:  # The sample has whole tiles of it, and missed its edge.
-        return padding if in_patches > WHOLE_TILE else None
-    if np.median(first) < least_step:
-        return None
+        return padding if plateau.in_patches > WHOLE_TILE else None
     rising = np.mean(first < third / 2) - np.mean((third < first / 2) & (third > 0))
-    return padding if max(rising, 1.5 * np.mean(third == 0)) < GRADUAL else None
+    if np.median(first) >= least_step and max(rising, 1.5 * np.mean(third == 0)) < GRADUAL:
+        return padding
+    return dataclasses.replace(padding, rim=int(rising >= GRADUAL)) if plateau.surrounds else None
+
+
+@dataclass(frozen=True)
+class _Plateau:
+    """How the voxels of one value lie among the others."""
+
+    voxels: int
+    in_patches: int
+    others: np.ndarray  # how far from the value some of the other voxels are
+    quantum: float  # the usual step between the values that those hold
+    edge: np.ndarray  # (2, n) how far from it the first voxel past a patch is, and the third
+    surrounds: bool  # the scan is convex, so that no row or column leaves it and comes back
+
+    @classmethod
+    def of(cls, tiles: list[Tile], value: np.ndarray) -> _Plateau:
+        edges, others, levels = [np.empty((2, 0))], [], []
+        voxels = in_patches = crossing = returning = 0
+        for tile in tiles:
+            values = tile.values[: len(value)]
+            gaps = abs(values - value.astype(float)[:, None, None, None]).max(0)
+            gaps[~tile.valid] = np.nan
+            patch = dilated(eroded(gaps == 0, PATCH_RADIUS), PATCH_RADIUS)
+            voxels, in_patches = voxels + (gaps == 0).sum(), in_patches + patch.sum()
+            others.append(gaps[gaps > 0][::3])
+            levels.append(values[:, gaps > 0][:, ::3])
+            for axis, way in itertools.product(range(3), (1, -1)) if patch.any() else ():
+                inside, lines = (np.moveaxis(part, axis, 0)[::way] for part in (patch, gaps))
+                edge = inside[:-4] & inside[1:-3] & (lines[2:-2] > 0) & (lines[4:] >= 0)
+                edges.append(np.array([lines[2:-2][edge], lines[4:][edge]]))
+                if axis in PLANE:
+                    crossing += edge.sum()
+                    returning += (edge & np.logical_or.accumulate(lines > 0)[:-4]).sum()
+        some = np.concatenate(levels, 1).astype(float)
+        steps = (np.diff(np.unique(row[:: len(row) // 2**15 | 1])) for row in some)
+        quantum = max((np.median(step) for step in steps if len(step)), default=0)
+        surrounds = returning < CONCAVE * crossing
+        return cls(
+            voxels, in_patches, np.concatenate(others), quantum, np.concatenate(edges, 1), surrounds
+        )
 
 
 def without_spikes(mosaic: Mosaic) -> Mosaic:
@@ -109,9 +148,12 @@ def without_spikes(mosaic: Mosaic) -> Mosaic:
         return mosaic
     company = blur(far[None].astype(np.float32), np.ceil(mosaic.reach) / 3)[0]
     hot = far & (company * 3 ** np.count_nonzero(mosaic.reach) < 3.5)
-    for axes in ((1,), (2,)):
-        hot |= dilated(eroded(far, HOT_RUN // 2, axes), HOT_RUN // 2, axes)
-    return mosaic.without(hot & ~dilated(eroded(far), 2))
+    return mosaic.without((hot | _in_runs(far)) & ~dilated(eroded(far), 2))
+
+
+def _in_runs(flags: np.ndarray) -> np.ndarray:
+    rows, columns = (dilated(eroded(flags, RUN // 2, (a,)), RUN // 2, (a,)) for a in PLANE)
+    return rows | columns
 
 
 def _over_patches(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:

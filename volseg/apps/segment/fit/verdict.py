@@ -43,6 +43,8 @@ def of_result(probability: np.ndarray, mosaic: Mosaic, start: Start) -> tuple[st
     unsure = (np.bincount(found, wrong, count) / np.maximum(counts, 1)).max()
     if start.partition and not counts.all():
         doubts.append(f"Only {np.count_nonzero(counts)} of the {count} classes stand apart.")
+    if not start.partition and np.count_nonzero(counts) == 1:
+        doubts.append("All of the image falls in one of the given classes. Check their scale.")
     if unsure > MAX_UNSURE:
         doubts.append(f"The classes overlap: about {unsure:.0%} of one is mislabelled.")
     if count == 2 and counts.all() and _nested(labels == counts.argmin(), mosaic) > MAX_NESTED:
