@@ -72,14 +72,17 @@ def crowding(block, together):
     return worker.address, found
 
 
-@pytest.mark.parametrize(("in_graph", "together"), [(False, 16 * 3), (True, 3)])
-def test_each_worker_runs_as_many_tasks_as_fit_in_its_own_memory(in_graph, together):
+@pytest.mark.parametrize(
+    ("in_graph", "limit", "together", "each"),
+    [(False, None, 16 * 3, 3), (True, None, 3, 3), (True, 32, 2, 2)],
+)
+def test_each_worker_runs_as_many_tasks_as_fit_in_its_own_memory(in_graph, limit, together, each):
     tally = SimpleNamespace(lock=threading.Lock(), started=0, inside=Counter())
     sources = {"image": InGraph(da.zeros((1,) * 5))} if in_graph else {}
     crowd = Pass("crowd", sources, crowding, workspace=GB // 3 - 8)
-    with cluster_of(16, 8) as cluster, open_runner(memory=BASE_BYTES + GB) as runner:
+    with cluster_of(16, 8) as cluster, open_runner(limit, BASE_BYTES + GB) as runner:
         for worker in cluster.workers.values():
             worker.extensions["tally"] = tally
         found = list(crowd.map(runner, [regions.whole((1,) * 4)] * 100, [together] * 100))
-    assert max(count for _, count in found) == 3
+    assert max(count for _, count in found) == each
     assert in_graph or len({worker for worker, count in found if count == 3}) == 16

@@ -108,9 +108,11 @@ def test_other_applications_give_the_same_bits(assert_same_bits, make):
     assert_same_bits(make(image, strokes))
 
 
-def test_a_cluster_and_a_users_graph_give_the_same_bits(client, scan, assert_same_bits, graphs):
-    image = da.from_zarr(scan) + 0
-    assert_same_bits(volseg.segment(image, volseg.fit(scan, 3), outputs="probability"), workers=1)
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("opened", [volseg.open, da.from_zarr])
+def test_a_cluster_gives_the_same_bits(scan, assert_same_bits, graphs, opened):
+    result = volseg.segment(opened(scan), volseg.fit(scan, 3), outputs="probability")
+    assert_same_bits(result, workers=1)
     assert len(graphs) > 1 and any(graphs[0])
 
 

@@ -28,7 +28,7 @@ POLL_SECONDS = 0.002
 
 
 @contextlib.contextmanager
-def connect(address: str | None) -> Iterator[Any]:
+def connect(address: str | None) -> Iterator[distributed.Client | None]:
     """A new client of a scheduler's address or file; else the caller's client, or None."""
     if address is None:
         try:
@@ -67,7 +67,7 @@ class Cluster(Runner):
 
     def __init__(
         self,
-        client: Any,
+        client: distributed.Client,
         workers: int | None,
         memory: int | None,
         progress: bool,
@@ -187,8 +187,10 @@ class _Dispatch:
     ) -> None:
         self.cluster, self.client = cluster, cluster.client
         self.name, self.function, self.task_bytes = name, function, task_bytes
-        self.running: dict[Any, tuple[int, Task]] = {}  # by future
-        self.sent_to: dict[Any, str | None] = {}  # by future, unless it is part of a graph
+        self.running: dict[distributed.Future[Any], tuple[int, Task]] = {}  # by future
+        self.sent_to: dict[
+            distributed.Future[Any], str | None
+        ] = {}  # by future, unless it is part of a graph
         self.load: Counter[str | None] = Counter()
         self.losses: Counter[int] = Counter()  # of each task, with its worker
         self.finished = distributed.as_completed(loop=self.client.loop)
@@ -279,6 +281,6 @@ class _Dispatch:
         self.client.cancel(stranded)
         return [self._forget(future) for future in stranded]
 
-    def _forget(self, future: Any) -> tuple[int, Task]:
+    def _forget(self, future: distributed.Future[Any]) -> tuple[int, Task]:
         self.load[self.sent_to.pop(future, None)] -= 1
         return self.running.pop(future)

@@ -35,11 +35,13 @@ def pyramid_steps(
 
 def _shrinking(finer: Map, factors: Shape, results: Results) -> Job:
     outputs = finer.sink.outputs
-    sources = [_shrunk(results[finer.name][output.name], output, factors) for output in outputs]
+    sources = [
+        _downsampled(results[finer.name][output.name], output, factors) for output in outputs
+    ]
     return copy_job("shrink", sources, outputs)
 
 
-def _shrunk(source: Source, output: Output, factors: Shape) -> Source:
+def _downsampled(source: Source, output: Output, factors: Shape) -> Source:
     return Downsampled(source, factors, average=output.kind != "label")
 
 
@@ -58,7 +60,7 @@ class _TwoLevels:
         place, smaller = regions.covering(shard, self.factors), {}
         for output in self.outputs:
             source = InMemory(arrays[output.name][:, None], shard)
-            smaller[output.name] = _shrunk(source, output, self.factors).read(place)[:, 0]
+            smaller[output.name] = _downsampled(source, output, self.factors).read(place)[:, 0]
         self.coarse.write(place, smaller, ledger)
         return entry
 

@@ -56,8 +56,8 @@ def survey(sources: Sources, runner: Runner, plateau: np.ndarray | None = None) 
     function = functools.partial(_survey_block, cell, plateau)
     search = Pass("survey", sources, function, workspace_per_voxel=voxel_bytes + 3)
     occupied, bounds = np.zeros(regions.counts(shape, cell), bool), None
-    results = search.map(runner, Cells.of_chunks(image, READ_BYTES / voxel_bytes))
-    for box, flags in filter(None, results):
+    cells = Cells.of_chunks(image, READ_BYTES / voxel_bytes)
+    for box, flags in filter(None, search.map(runner, cells)):
         bounds = regions.hull([bounds or box, box])
         occupied[regions.covering(box, cell)] |= flags
     return Survey(bounds, cell, occupied)
