@@ -73,7 +73,7 @@ def lazy_dataset(
 
 
 def _named_like(
-    array: xr.DataArray, image: xr.DataArray, order: str, folded: frames.Folded, respaced: bool
+    array: xr.DataArray, image: xr.DataArray, order: str, folded: frames.FoldedDims, respaced: bool
 ) -> xr.DataArray:
     """A result with the dims and coordinates of an image whose axes were read as `order`."""
     names, frame_names = list(image.dims), list(dict(folded))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from volseg import InputError
-from volseg.apps.denoise.patches import Patches
+from volseg.apps.denoise.patches import PatchDenoiser
 from volseg.apps.fibres.neighbours import faces
 from volseg.apps.scribbles.texture import Scales
 from volseg.filters.adaptive import Bilateral, Structure, Trilateral
@@ -190,5 +190,5 @@ def test_slices_are_neighbours_up_to_five_times_the_finest_spacing(thickness, we
     spacing = (0.3 * thickness, 0.3, 0.3)
     assert Voxel(spacing).weights == (weight, 1, 1)
     assert bool(Scales.of(Voxel(spacing)).aspect[0]) == bool(weight)
-    assert bool(Patches.of((9, 9, 9), Voxel(spacing).weights).halo[0]) == bool(weight)
+    assert bool(PatchDenoiser.of((9, 9, 9), Voxel(spacing).weights).halo[0]) == bool(weight)
     assert faces(np.diag(spacing))[:, 0].any() == bool(weight)

@@ -38,7 +38,7 @@ def _everything_is_large(cli, monkeypatch):
 def streams(monkeypatch):
     """One entry for each time that a compressed stream is begun."""
     begun = []
-    for owner, name in ((tiff_streams, "_coded"), (reader.Gzipped, "in_order")):
+    for owner, name in ((tiff_streams, "_coded"), (reader.GzipReader, "in_order")):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, call=original: begun.append(a) or call(*a))
     return begun

@@ -11,7 +11,7 @@ from support import labels_at
 
 import volseg
 from volseg import InputError
-from volseg.io.volume import InFile
+from volseg.io.volume import FileSource
 
 
 def tell(painter, action, plane=(0, 0), spans=((0, 512), (0, 512)), scale=1, **details):
@@ -61,7 +61,7 @@ def test_undo_erase_and_too_few_classes():
 
 
 def test_a_terabyte_is_painted_without_being_read(tmp_path, monkeypatch):
-    shape, voxels, read = (4096, 16384, 16384), [], InFile.read
+    shape, voxels, read = (4096, 16384, 16384), [], FileSource.read
     store = zarr.create_array(tmp_path / "vast.zarr", shape=shape, chunks=(32, 64, 64), dtype="u1")
     store[:32, :64, :64] = 1
 
@@ -70,7 +70,7 @@ def test_a_terabyte_is_painted_without_being_read(tmp_path, monkeypatch):
         voxels.append(found.size)
         return found + np.uint8(np.arange(region[3].start, region[3].stop) // 40 % 2)
 
-    monkeypatch.setattr(InFile, "read", counted)
+    monkeypatch.setattr(FileSource, "read", counted)
     painter, view = volseg.paint(tmp_path / "vast.zarr"), ((0, 3000), [(9000, 9100), (8000, 8160)])
     for label, x in ((1, 8020), (2, 8060)):
         line = [(9010, x), (9090, x)]

@@ -52,9 +52,11 @@ def plain_best(costs, guide, stages):
             for side, weight in zip((-1, 1), weights, strict=True)
         )
         pairs = behind + ahead
-        for layer in range(stage.tilt, len(costs) - stage.tilt) if stage.tilt else ():
-            for tilt in (stage.tilt, -stage.tilt):
-                slanted = behind[layer - tilt] + ahead[layer + tilt] + stage.price * sum(weights)
+        for layer in range(stage.slant, len(costs) - stage.slant) if stage.slant else ():
+            for slant in (stage.slant, -stage.slant):
+                slanted = (
+                    behind[layer - slant] + ahead[layer + slant] + stage.penalty * sum(weights)
+                )
                 pairs[layer] = np.minimum(pairs[layer], slanted)
         costs = (costs + pairs) / (1 + sum(weights))
         costs = np.minimum(costs - costs.min(0), stage.cap) if stage.cap else costs
@@ -78,7 +80,9 @@ def pair(channels):
 def test_matching_equals_its_plain_twin(channels, monkeypatch):
     monkeypatch.setattr(cascade, "TILE_COLUMNS", 30)
     (left, right), canvas = pair(channels), Canvas(SHAPE, 12, 50)
-    *found, _, guide = matching.Matching(-2, 9)._match(canvas, left, right, regions.whole(SHAPE))
+    *found, _, guide = matching.CascadeMatcher(-2, 9)._match(
+        canvas, left, right, regions.whole(SHAPE)
+    )
     costs = np.array([plain_costs(left, right, disparity) for disparity in range(-2, 7)])
     expected = plain_best(costs, canvas.voxels(guide.colours), matching.MATCHING.stages)
     for ours, theirs in zip(found, expected, strict=True):

@@ -4,7 +4,7 @@ import dataclasses
 
 from volseg.apps.segment.cylinder import CYLINDER, CylinderSearch
 from volseg.io.inputs import Image, Inputs
-from volseg.io.masks import Wrapper
+from volseg.io.masks import ReaderWrapper
 from volseg.io.selection import Selection
 
 
@@ -12,7 +12,9 @@ def open_inputs(image: Image, mask: Image | None, selection: Selection) -> Input
     return with_mask(Inputs.open(image, selection), mask, selection)
 
 
-def with_mask(inputs: Inputs, mask: Image | None, selection: Selection, *shown: Wrapper) -> Inputs:
+def with_mask(
+    inputs: Inputs, mask: Image | None, selection: Selection, *shown: ReaderWrapper
+) -> Inputs:
     """A mask is an image or "cylinder". For that, `shown` make a core brighter than the air."""
     if mask is None:
         return inputs

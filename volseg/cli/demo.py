@@ -26,7 +26,7 @@ def demo(
     from volseg.cli import jobs
     from volseg.cli.segment import segment
     from volseg.errors import InputError
-    from volseg.io.formats.reader import Loaded, Stored
+    from volseg.io.formats.reader import ArrayReader, StoredImage
     from volseg.io.inputs import Inputs
     from volseg.io.output.destination import record_at
     from volseg.io.volume import volume_of
@@ -39,7 +39,9 @@ def demo(
         raise InputError(f"{taken[0]} exists and is not the demo's. Name another folder.")
     running = dataclasses.replace(running, overwrite=True)
     truth, image = phantom.rock(SHAPE, NOISE, running.seed)
-    stored = Stored(Loaded(image), "zyx", "array", dict.fromkeys("zyx", 2.0), unit="micrometer")
+    stored = StoredImage(
+        ArrayReader(image), "zyx", "array", dict.fromkeys("zyx", 2.0), unit="micrometer"
+    )
     copy = dataclasses.replace(
         Copy.of(Inputs((volume_of(stored, "the phantom"),))), carried={"demo": True}
     )

@@ -29,10 +29,10 @@ def model_table(model: StoredModel, grid: Grid) -> str:
         settings = aligned(summary.setting_rows(model, grid), left=2)
         return f"{settings}\n\n{summary.verdict_text(model)}"
     from volseg.apps.scribbles.model import ScribbleModel  # slow to import
-    from volseg.apps.scribbles.paper import Paper
+    from volseg.apps.scribbles.paper import PaperClassifier
 
     assert isinstance(model, ScribbleModel)
-    if isinstance(model.learnt, Paper):
+    if isinstance(model.learnt, PaperClassifier):
         rows = [[name, f"{share:.4f}"] for name, share in model.weights.items()]
         return aligned([["Source", "Confidence"], *rows], left=1)
     skills = model.learnt.skills.measured

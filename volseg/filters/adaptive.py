@@ -9,7 +9,7 @@ import numpy as np
 from volseg.core.frame import Frame, steps_within
 from volseg.errors import InputError
 from volseg.filters.base import BuiltinFilter, Halo, Size, Surroundings, Voxel
-from volseg.filters.windows import GAUSSIAN_REACH, Gaussian, check_window, scaled_steps
+from volseg.filters.windows import GAUSSIAN_TRUNCATE, Gaussian, check_window, scaled_steps
 from volseg.stats.softmax import softmax
 
 RADIUS_WIDTHS = 2  # a window's radius, unless it is given
@@ -44,7 +44,7 @@ class GuidedFilter(BuiltinFilter):
         return np.nan_to_num(image, copy=False).clip(-1e15, 1e15, out=image)
 
 
-class _Adaptive(GuidedFilter):
+class _AdaptiveWindow(GuidedFilter):
     width: Size
     radius: Size | None
 
@@ -70,7 +70,7 @@ class _Adaptive(GuidedFilter):
         radius = self._radius(around.voxel)
         frame, steps = Frame.for_window(around.inside.shape, radius), steps_within(radius)
         distances = scaled_steps(steps, around.voxel.count(self.width))
-        near = frame.allows(steps) & (distances <= GAUSSIAN_REACH**2 + 1e-9)
+        near = frame.allows(steps) & (distances <= GAUSSIAN_TRUNCATE**2 + 1e-9)
         steps, distances = steps[near], distances[near].astype(np.float32)
         guide = frame.holding(guides or [np.zeros(1)], np.nan)
         np.copyto(frame.voxels(guide[0]), np.nan, where=~around.inside)
@@ -95,7 +95,7 @@ def _likelihoods(layers: np.ndarray, around: Surroundings) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Bilateral(_Adaptive):
+class Bilateral(_AdaptiveWindow):
     """Eq. 22 and 23: a Gaussian window that discounts neighbours whose guide differs.
 
     Parameters
@@ -137,7 +137,7 @@ class Bilateral(_Adaptive):
 
 
 @dataclass(frozen=True)
-class Trilateral(_Adaptive):
+class Trilateral(_AdaptiveWindow):
     """Eq. 33 and 34: a bilateral filter guided by the image and the likelihoods at once.
 
     Parameters
@@ -160,7 +160,7 @@ class Trilateral(_Adaptive):
 
 
 @dataclass(frozen=True)
-class Structure(_Adaptive):
+class Structure(_AdaptiveWindow):
     """Eq. 21: a Gaussian window that narrows across the image's edges and stays long along them.
 
     Its inverse covariance is ``I / width² + structure tensor / contrast²``.

@@ -19,7 +19,7 @@ CACHE_BYTES = 2**21
 MIN_TOLERANCE = 1e-5  # float32 gives no more
 
 
-class _OfLaplacian(BuiltinFilter):
+class _LaplacianFilter(BuiltinFilter):
     tolerance: float
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class _OfLaplacian(BuiltinFilter):
 
 
 @dataclass(frozen=True)
-class Membrane(_OfLaplacian):
+class Membrane(_LaplacianFilter):
     """Solves ``(I + λL) d = layer``, the minimum of eq. 20. Clamped voxels keep their values.
 
     Parameters
@@ -92,11 +92,11 @@ class Membrane(_OfLaplacian):
         middle = 1 + top / 2
         ratio = top / 2 / middle
         degree = math.acosh(1 / self.tolerance) / math.acosh(1 + max(2 / top, 1e-15))
-        boosts = [1.0]
-        while len(boosts) < min(degree, 2 * MAX_HALO):
-            boosts.append(1 / (1 - ratio**2 * (boosts[-1] / 4 if len(boosts) > 1 else 1 / 2)))
-        boost = np.array(boosts)
-        return np.stack([1 - boost, boost * ratio, boost / middle, -boost / middle], 1)
+        omegas = [1.0]
+        while len(omegas) < min(degree, 2 * MAX_HALO):
+            omegas.append(1 / (1 - ratio**2 * (omegas[-1] / 4 if len(omegas) > 1 else 1 / 2)))
+        omega = np.array(omegas)
+        return np.stack([1 - omega, omega * ratio, omega / middle, -omega / middle], 1)
 
     def __call__(self, layers: np.ndarray, around: Surroundings) -> np.ndarray:
         free = around.inside if around.clamped is None else around.inside & ~around.clamped
@@ -104,7 +104,7 @@ class Membrane(_OfLaplacian):
 
 
 @dataclass(frozen=True)
-class Diffusion(_OfLaplacian):
+class Diffusion(_LaplacianFilter):
     """The heat equation, ``exp(-time L)``: a Gaussian that goes around holes in the mask.
 
     Parameters

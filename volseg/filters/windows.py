@@ -11,7 +11,7 @@ from volseg.core.frame import Frame, steps_within
 from volseg.errors import InputError
 from volseg.filters.base import BuiltinFilter, Halo, Size, Surroundings, Voxel
 
-GAUSSIAN_REACH = 3  # standard deviations
+GAUSSIAN_TRUNCATE = 3  # standard deviations
 MAX_WINDOW_VOXELS = 2**20  # of a window that cannot be taken axis by axis
 
 Stencil = tuple[np.ndarray, np.ndarray]  # steps (n, 3), and their weights
@@ -168,7 +168,7 @@ class Gaussian(Window):
 
     def halo(self, voxel: Voxel) -> Halo:
         widths = np.sqrt(self._matrix(voxel).diagonal())
-        halo = tuple(math.ceil(GAUSSIAN_REACH * width - 1e-6) for width in widths)
+        halo = tuple(math.ceil(GAUSSIAN_TRUNCATE * width - 1e-6) for width in widths)
         return halo if self.covariance is None else check_window(halo, self)
 
     def stencils(self, voxel: Voxel) -> list[Stencil]:

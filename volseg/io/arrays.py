@@ -29,13 +29,13 @@ from volseg.engine.source import InGraph, Source
 from volseg.errors import AmbiguousAxesError, InputError
 from volseg.io import frames
 from volseg.io.dims import axis_letters, named_axis
-from volseg.io.formats.reader import Loaded, Stored, even_step, set_axis
+from volseg.io.formats.reader import ArrayReader, StoredImage, even_step, set_axis
 from volseg.io.formats.zarr_array import ZarrArray
 from volseg.io.opening import open_uncropped
 from volseg.io.output.zarr_output import coordinate_attributes
 from volseg.io.paths import local_path, split_suffix
 from volseg.io.selection import Selection
-from volseg.io.volume import FEW_PLANES, InFile, Volume, volume_of
+from volseg.io.volume import FEW_PLANES, FileSource, Volume, volume_of
 
 _MIN_PICTURE_EDGE = 32
 
@@ -120,7 +120,7 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
             if volume.stored and "?" not in volume.stored.axes:
                 return volume
         names = getattr(array.metadata, "dimension_names", None)
-        stored = Stored(reader, axis_letters(names or "?" * array.ndim), "array")
+        stored = StoredImage(reader, axis_letters(names or "?" * array.ndim), "array")
     else:
         data = array.data if isinstance(array, xr.DataArray) else array
         if isinstance(data, np.ma.MaskedArray):
@@ -130,7 +130,7 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
             data = da.from_array(data, name=False, lock=True) if lazy else np.asarray(data)
         if np.isnan(data.shape).any():
             raise InputError(f"The shape of {name} is unknown. Call compute_chunk_sizes() first.")
-        stored = Stored(Loaded(data), "?" * data.ndim, "array")
+        stored = StoredImage(ArrayReader(data), "?" * data.ndim, "array")
         if isinstance(array, xr.DataArray):
             _describe(stored, array, name)
     if not stored.axes.strip("?") and selection.axes is None:
@@ -151,11 +151,11 @@ def as_volume(array: Any, name: str, selection: Selection, like: str = "") -> Vo
         data = data[tuple(0 if dim == "1" else slice(None) for dim in axes)]
         source = InGraph(to_engine(data, axes.replace("1", "")), _paths_in(data))
         return dataclasses.replace(volume, source=source)
-    assert isinstance(volume.source, InFile)
+    assert isinstance(volume.source, FileSource)
     return volume
 
 
-def _bare_axes(stored: Stored, name: str) -> str:
+def _bare_axes(stored: StoredImage, name: str) -> str:
     shape = stored.reader.shape
     colours = len(shape) > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) >= _MIN_PICTURE_EDGE
     if len(shape) == 3 and colours and stored.reader.dtype == np.uint8:
@@ -190,7 +190,7 @@ def _as_json(value: Any) -> Any:
     return value if isinstance(value, int | float) and math.isfinite(value) else str(value)
 
 
-def _describe(stored: Stored, array: xr.DataArray, name: str) -> None:
+def _describe(stored: StoredImage, array: xr.DataArray, name: str) -> None:
     stored.axes, stored.channel_names = axis_letters(array.dims), channel_names(array)
     for key, coordinate in array.coords.items():
         dim, values = named_axis(key), coordinate.values

@@ -7,17 +7,17 @@ import xarray as xr
 
 from volseg.io.dims import axis_letters
 
-Folded = tuple[tuple[Hashable, int], ...]  # each dimension's name and length, slowest first
+FoldedDims = tuple[tuple[Hashable, int], ...]  # each dimension's name and length, slowest first
 
 
-def to_fold(array: xr.DataArray) -> Folded:
+def to_fold(array: xr.DataArray) -> FoldedDims:
     """The dimensions of frames, if there is more than one."""
     pairs = zip(array.sizes.items(), axis_letters(array.dims), strict=True)
     frames = tuple(size for size, letter in pairs if letter == "t")
     return frames if len(frames) > 1 else ()
 
 
-def fold(array: xr.DataArray, folded: Folded) -> xr.DataArray:
+def fold(array: xr.DataArray, folded: FoldedDims) -> xr.DataArray:
     """The array with its frames along a first dimension t."""
     names = list(dict(folded))
     moved = array.transpose(*names, ...)
@@ -30,13 +30,13 @@ def fold(array: xr.DataArray, folded: Folded) -> xr.DataArray:
     return xr.DataArray(data, kept, ("t", *moved.dims[len(names) :]), attrs=array.attrs)
 
 
-def unfold(array: xr.DataArray, folded: Folded) -> xr.DataArray:
+def unfold(array: xr.DataArray, folded: FoldedDims) -> xr.DataArray:
     moved, sizes = array.transpose("t", ...).drop_vars("t"), dict(folded)
     data = moved.data.reshape(*sizes.values(), *moved.shape[1:])
     return xr.DataArray(data, moved.coords, (*sizes, *moved.dims[1:]), attrs=array.attrs)
 
 
-def with_frames(companion: Any, folded: Folded, space: str) -> Any:
+def with_frames(companion: Any, folded: FoldedDims, space: str) -> Any:
     """A mask with the frames of its image, in their order. One that has none is left as it is."""
     sizes = dict(folded)
     if not isinstance(companion, xr.DataArray):

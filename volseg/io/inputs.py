@@ -15,12 +15,12 @@ from volseg.engine.runner import Runner
 from volseg.engine.source import Channels, Source
 from volseg.errors import InputError
 from volseg.io import masks
-from volseg.io.masks import Wrapper
+from volseg.io.masks import ReaderWrapper
 from volseg.io.opening import open_uncropped
 from volseg.io.paths import Location
 from volseg.io.scratch import Scratch, as_if_cached, cache, caching_memory, scratch_bytes
 from volseg.io.selection import Selection
-from volseg.io.volume import InFile, Volume, volume_of
+from volseg.io.volume import FileSource, Volume, volume_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,7 +49,7 @@ class Stack:
     """
 
     images: tuple[Volume, ...]
-    wrappers: tuple[Wrapper, ...] = dataclasses.field(default=(), kw_only=True)
+    wrappers: tuple[ReaderWrapper, ...] = dataclasses.field(default=(), kw_only=True)
 
     @property
     def name(self) -> str:
@@ -119,7 +119,7 @@ class Inputs(Stack):
         whole = [to_volume(item, "the image", selection) for item in images]
         for other in whole[1:]:
             masks.check_same_grid(other, whole[0])
-        cropped = tuple(selection.crop(v) if isinstance(v.source, InFile) else v for v in whole)
+        cropped = tuple(selection.crop(v) if isinstance(v.source, FileSource) else v for v in whole)
         return cls(cropped, uncropped=whole[0].grid)
 
     def open_mask(self, mask: Image, selection: Selection) -> MaskSearch:
@@ -137,7 +137,7 @@ class Inputs(Stack):
             added[key] = dataclasses.replace(part, wrappers=(*part.wrappers, place))
         return dataclasses.replace(self, extras={**self.extras, **added})
 
-    def _placer(self, volume: Volume) -> Wrapper:
+    def _placer(self, volume: Volume) -> ReaderWrapper:
         placement = masks.placement_on(volume, self.images[0], self.uncropped)
         return functools.partial(masks.placed, placement, self.grid.shape)
 
@@ -171,7 +171,7 @@ class Inputs(Stack):
     def check_unchanged(self) -> None:
         """Each read checks its own files, but a copy in memory or in scratch is read only once."""
         for volume in self.volumes:
-            if isinstance(volume.source, InFile):
+            if isinstance(volume.source, FileSource):
                 volume.source.reader.check_unchanged()
 
     def fingerprint(self) -> dict[str, Any]:
@@ -236,7 +236,7 @@ def open_companion(
     volume = to_volume(mask, name, Selection(scratch=selection.scratch), like)
     stored, theirs = volume.stored, image.stored
     if selection.axes and stored and theirs and isinstance(mask, str | os.PathLike):
-        assert isinstance(image.source, InFile)
+        assert isinstance(image.source, FileSource)
         axes = image.source.axes
         lengths = [n for n, dim in zip(theirs.reader.shape, axes, strict=True) if dim not in "c1"]
         if list(stored.reader.shape) == lengths:

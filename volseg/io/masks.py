@@ -18,7 +18,7 @@ from volseg.io.volume import Volume
 
 # Along each of (t, z, y, x), the image's voxel i lies in the companion's floor(a * i + b).
 Placement = tuple[tuple[float, float], ...]
-type Wrapper = Callable[[Source], Source]
+type ReaderWrapper = Callable[[Source], Source]
 SAME: Placement = ((1.0, 0.0),) * 4
 PROBE_VOXELS = 2**21
 JPEG_RIPPLE = 8.0  # grey levels
@@ -231,7 +231,7 @@ def _by_geometry(own: Grid, grid: Grid) -> np.ndarray | None:
     return matrix
 
 
-def inside_rule(mask: Volume) -> Wrapper:
+def inside_rule(mask: Volume) -> ReaderWrapper:
     """How a mask's values become booleans: true where they plainly mean "inside"."""
     source, names = mask.source, mask.grid.channel_names
     if source.dtype == bool and source.channels == 1:

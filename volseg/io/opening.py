@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from volseg.errors import InputError
-from volseg.io.formats.reader import Stored, reading
+from volseg.io.formats.reader import StoredImage, reading
 from volseg.io.formats.slices import read_files
-from volseg.io.formats.watched import Watched
+from volseg.io.formats.watched import WatchedReader
 from volseg.io.paths import (
     UNFINISHED_SUFFIX,
     ZARR_MARKERS,
@@ -31,7 +31,7 @@ def open_stored(
     dataset: str | None = None,
     scratch: Location | None = None,
     name: str | None = None,
-) -> Stored:
+) -> StoredImage:
     """`name` is what messages call the image, if `location` is only a copy of it."""
     name = name or os.fspath(location)
     with reading(name):
@@ -57,12 +57,12 @@ def open_stored(
             raise InputError(f"{name} has no pyramid, so it has no `level={level}`.")
         if dataset is not None and module not in ("zarr_input", "tiff", "slices", "hdf5"):
             raise InputError(f"{name} holds one image, so it needs no `dataset=`.")
-        stored: Stored = format_module(module).read(path, name, level, dataset)
+        stored: StoredImage = format_module(module).read(path, name, level, dataset)
         # A Zarr store watches its own chunks, of which there may be millions.
         return stored if module == "zarr_input" else _watched(stored, name)
 
 
-def _open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored:
+def _open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -> StoredImage:
     match format_module("remote").fetch(url, level, dataset, scratch):
         case path, None:
             return open_stored(path, level, dataset)
@@ -74,12 +74,12 @@ def _open_url(url: str, level: int, dataset: str | None, scratch: Path | None) -
             return store
 
 
-def _watched(stored: Stored, name: str) -> Stored:
-    stored.reader = Watched(stored.reader, name)
+def _watched(stored: StoredImage, name: str) -> StoredImage:
+    stored.reader = WatchedReader(stored.reader, name)
     return stored
 
 
-def _open_missing(path: Path, name: str, level: int, dataset: str | None) -> Stored:
+def _open_missing(path: Path, name: str, level: int, dataset: str | None) -> StoredImage:
     if re.search(r"[*?\[]", name):
         # Brackets in the name of a folder that exists are not a pattern.
         base = next(folder for folder in path.parents if folder.exists())

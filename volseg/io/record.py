@@ -7,7 +7,7 @@ from typing import Any
 from volseg.core.grid import AXES, World
 from volseg.core.units import unit_ratio
 from volseg.errors import InputError
-from volseg.io.formats.reader import Stored
+from volseg.io.formats.reader import StoredImage
 
 FORMAT_VERSION = 1
 
@@ -31,7 +31,7 @@ def stored_names(record: dict[str, Any]) -> tuple[Any, ...]:
     return given_names(record["grid"]["channel_names"] or classes)
 
 
-def restore_grid(stored: Stored, record: dict[str, Any]) -> None:
+def restore_grid(stored: StoredImage, record: dict[str, Any]) -> None:
     """Add what the format itself cannot hold, unless another program has changed the image."""
     stored.record, grid = record, record["grid"]
     stored.labels = record["output"] == "label"

@@ -28,10 +28,10 @@ from volseg.engine.passes import Pass
 from volseg.engine.plan import suits_tiles
 from volseg.engine.runner import Runner, tick
 from volseg.errors import InputError
-from volseg.io.formats.reader import RAW_COST, Loaded, Raw, Reader, native, reading
+from volseg.io.formats.reader import RAW_COST, ArrayReader, RawReader, Reader, native, reading
 from volseg.io.locks import try_lock
 from volseg.io.paths import Location, local_path
-from volseg.io.volume import InFile, Volume
+from volseg.io.volume import FileSource, Volume
 
 PREFIX = "volseg-scratch-"
 _OWNER = re.compile(PREFIX + r"(?P<host>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}")
@@ -123,22 +123,22 @@ class ResumableScratch(Scratch):
         return folder
 
 
-def _stored_bytes(source: InFile) -> int:
+def _stored_bytes(source: FileSource) -> int:
     return regions.size(source.native(regions.whole(source.shape))) * source.reader.dtype.itemsize
 
 
-def _is_small(source: InFile, runner: Runner) -> bool:
+def _is_small(source: FileSource, runner: Runner) -> bool:
     return _stored_bytes(source) <= min(LOADED_BYTES, runner.task_memory(1) / 8)
 
 
-def _is_loaded(source: InFile, runner: Runner) -> bool:
+def _is_loaded(source: FileSource, runner: Runner) -> bool:
     return _is_small(source, runner) and (runner.local or not suits_tiles(source))
 
 
 def scratch_bytes(volume: Volume, runner: Runner) -> int:
     """The size of the copy that `cache` would write, before compression."""
     source = volume.source
-    if not isinstance(source, InFile) or _is_small(source, runner):
+    if not isinstance(source, FileSource) or _is_small(source, runner):
         return 0
     return 0 if suits_tiles(source, runner.task_memory(runner.slots)) else _stored_bytes(source)
 
@@ -146,7 +146,7 @@ def scratch_bytes(volume: Volume, runner: Runner) -> int:
 def caching_memory(volume: Volume, runner: Runner) -> int:
     """The bytes that one task of `cache` needs."""
     source = volume.source
-    if not isinstance(source, InFile) or not source.cost:
+    if not isinstance(source, FileSource) or not source.cost:
         return 0
     if not scratch_bytes(volume, runner):
         return source.overhead if _is_loaded(source, runner) else 0
@@ -159,12 +159,12 @@ def caching_memory(volume: Volume, runner: Runner) -> int:
 
 def as_if_cached(volume: Volume, runner: Runner) -> Volume:
     source = volume.source
-    if not isinstance(source, InFile) or not (
+    if not isinstance(source, FileSource) or not (
         scratch_bytes(volume, runner) or _is_loaded(source, runner)
     ):
         return volume
     shape = regions.extent(source.native(regions.whole(source.shape)))
-    reader = Loaded(np.broadcast_to(np.zeros((), source.reader.dtype), shape))
+    reader = ArrayReader(np.broadcast_to(np.zeros((), source.reader.dtype), shape))
     if scratch_bytes(volume, runner):
         reader.cost = RAW_COST if _stays_raw(source) else 1.0
         reader.chunks = _layout(source, shape)[0]
@@ -175,7 +175,7 @@ def cache(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
     """The same volume, with a source from which any tile is quick to read."""
     source = volume.source
     runner.check(source.paths)
-    if not isinstance(source, InFile) or not source.cost:
+    if not isinstance(source, FileSource) or not source.cost:
         return volume
     box, needed = source.native(regions.whole(source.shape)), caching_memory(volume, runner)
     runner.slots_for(needed, f"unpack {volume.name}")
@@ -185,19 +185,19 @@ def cache(volume: Volume, runner: Runner, scratch: Scratch) -> Volume:
         moved = source.moved_to(_copy(source, box, folder, runner, needed))
     elif _is_loaded(source, runner):
         with reading(volume.name):
-            moved = source.moved_to(Loaded(source.reader.read(box)))
+            moved = source.moved_to(ArrayReader(source.reader.read(box)))
     else:
         return volume
     return dataclasses.replace(volume, source=moved)
 
 
-def _stays_raw(source: InFile) -> bool:
+def _stays_raw(source: FileSource) -> bool:
     """A stream of many whole volumes: a tile would need a chunk of each, but needs only rows."""
     one_stream = source.reader.sequential and not source.reader.separate_axes
     return one_stream and source.channels > FEW_CHANNELS and source.axes.endswith("x")
 
 
-def _layout(source: InFile, shape: Shape) -> tuple[Shape, Shape]:
+def _layout(source: FileSource, shape: Shape) -> tuple[Shape, Shape]:
     """A copy's chunks, and its bands: as many whole planes, or else rows, as are quick to hold."""
     itemsize = source.reader.dtype.itemsize
     reach = regions.fill((1,) * len(shape), shape, BAND_BYTES / itemsize)
@@ -221,7 +221,7 @@ def _unit(reader: Reader, shape: Shape, band: Shape) -> Shape:
     return tuple(unit)
 
 
-def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int) -> Any:
+def _copy(source: FileSource, box: Region, folder: Path, runner: Runner, needed: int) -> Any:
     """Copy bands in the file's own order, each to one shard of a Zarr array or to a raw file."""
     import zarr
 
@@ -248,7 +248,9 @@ def _copy(source: InFile, box: Region, folder: Path, runner: Runner, needed: int
     # These cells are in the file's own axes, so the function reads for itself.
     copying = functools.partial(_copy_bands, source, box, band, array, folder)
     list(Pass("unpack", {}, copying, workspace=needed).map(runner, left))
-    return Raw(array, 0, shape, native(reader.dtype)) if _stays_raw(source) else ZarrArray(array)
+    return (
+        RawReader(array, 0, shape, native(reader.dtype)) if _stays_raw(source) else ZarrArray(array)
+    )
 
 
 def _marker(folder: Path, unit: Region) -> Path:
@@ -256,14 +258,14 @@ def _marker(folder: Path, unit: Region) -> Path:
 
 
 def _copy_bands(
-    source: InFile, box: Region, band: Sequence[int], array: Any, folder: Path, block: Block
+    source: FileSource, box: Region, band: Sequence[int], array: Any, folder: Path, block: Block
 ) -> None:
     piece, marker = block.cell, _marker(folder, block.cell)
     with contextlib.ExitStack() as stack:
         with reading(source.name):
             reader, offset = stack.enter_context(source.reader.in_order()), regions.corner(box)
             if not reader.sequential:
-                reader = Loaded(reader.read(regions.shift(piece, offset)))
+                reader = ArrayReader(reader.read(regions.shift(piece, offset)))
                 offset = tuple(-start for start in regions.corner(piece))
         for part in regions.cells(piece, band):
             with reading(source.name):

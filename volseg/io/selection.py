@@ -13,7 +13,7 @@ from volseg.core.grid import AXES, Grid, Matrix, World
 from volseg.core.regions import Region
 from volseg.core.units import LENGTHS, unit_name, unit_ratio
 from volseg.errors import InputError
-from volseg.io.volume import InFile, Volume
+from volseg.io.volume import FileSource, Volume
 
 Span = int | slice | tuple[int, int] | str
 Spacing = float | Sequence[float] | Mapping[str, float] | str
@@ -75,7 +75,7 @@ class Selection:
 
     def crop(self, volume: Volume) -> Volume:
         source, grid = volume.source, volume.grid
-        assert isinstance(source, InFile)
+        assert isinstance(source, FileSource)
         box, picked = self.box(grid, volume.name), self._channels(volume)
         names = grid.channel_names and tuple(grid.channel_names[index] for index in picked)
         grid = dataclasses.replace(grid.crop(box), channel_names=names)

@@ -17,7 +17,7 @@ from volseg.core.regions import Region, Shape
 from volseg.core.units import format_shape
 from volseg.engine.source import Channels, InMemory, Source, View
 from volseg.errors import InputError, Note
-from volseg.io.formats.reader import Reader, Stored, native, reading
+from volseg.io.formats.reader import Reader, StoredImage, native, reading
 
 MAX_AXIS_LENGTH = 2**24
 MAX_VOXELS = 2**48
@@ -25,10 +25,10 @@ FEW_PLANES = 4  # an unnamed axis that is no longer than this holds channels mor
 _PICTURE_BANDS = re.compile(r"red|green|blue|grey|alpha|extra \d+")
 
 
-class InFile(Source):
+class FileSource(Source):
     """A box and some channels of a reader's array, in the engine's axis order and units."""
 
-    def __init__(self, stored: Stored, axes: str, name: str) -> None:
+    def __init__(self, stored: StoredImage, axes: str, name: str) -> None:
         self.reader, self.axes, self.name = stored.reader, axes, name
         self.scale = stored.scale
         self.folder, self.known_fingerprint = stored.folder, stored.fingerprint
@@ -49,7 +49,7 @@ class InFile(Source):
         self.sequential = self.reader.sequential
         self.cost, self.overhead = self.reader.cost, self.reader.overhead + 2 * View.PIECE_BYTES
 
-    def select(self, region: Region, channels: Sequence[int]) -> InFile:
+    def select(self, region: Region, channels: Sequence[int]) -> FileSource:
         part = copy.copy(self)
         part.box = regions.shift(region, regions.corner(self.box))
         part.picked = [self.picked[index] for index in channels]
@@ -64,7 +64,7 @@ class InFile(Source):
             pick(dim, inside, bands)[0] if dim in DIMS else slice(0, 1) for dim in self.axes
         )
 
-    def moved_to(self, reader: Reader) -> InFile:
+    def moved_to(self, reader: Reader) -> FileSource:
         """The same voxels, from a reader of a copy of ``native(everything)``."""
         moved = copy.copy(self)
         moved.reader, moved.box, moved.folder = reader, regions.whole(self.shape), None
@@ -109,7 +109,7 @@ class InFile(Source):
         return [self.known_fingerprint or self.reader.fingerprint(), self.axes, box, self.picked]
 
 
-class Coloured(View):
+class PaletteColours(View):
     """The colours of a palette image."""
 
     def __init__(self, parent: Source, palette: np.ndarray) -> None:
@@ -127,7 +127,7 @@ class Volume:
     source: Source
     grid: Grid
     name: str  # for messages
-    stored: Stored | None = None
+    stored: StoredImage | None = None
     notes: tuple[Note, ...] = ()
     array_axes: str = ""  # the order of the caller's array, which a result keeps
     folded: tuple[tuple[Any, int], ...] = ()  # its dimensions that were folded into t, with lengths
@@ -136,7 +136,7 @@ class Volume:
         """The channels that measure something: no alpha, and colours in place of their indices."""
         source, names = self.source, self.grid.channel_names
         if self.stored and self.stored.palette is not None and source.channels == 1:
-            source, names = Coloured(source, self.stored.palette), ()
+            source, names = PaletteColours(source, self.stored.palette), ()
         elif "alpha" in names and len(names) > 1 and _is_picture(names):
             kept = [index for index, name in enumerate(names) if name != "alpha"]
             source, names = Channels([source], kept), tuple(names[index] for index in kept)
@@ -215,23 +215,23 @@ def check_values(dtype: np.dtype[Any], shape: Shape, name: str) -> None:
         )
 
 
-def _as_typed(letters: str, stored: Stored) -> str:
+def _as_typed(letters: str, stored: StoredImage) -> str:
     order = letters.replace("1", "")
     return order[::-1] if stored.format in ("NIfTI", "Analyze", "MGH") else order
 
 
 def typed_axes(volume: Volume) -> str:
     """The axes as `axes=` would name them."""
-    if volume.stored and isinstance(volume.source, InFile) and not volume.array_axes:
+    if volume.stored and isinstance(volume.source, FileSource) and not volume.array_axes:
         return _as_typed(volume.source.axes, volume.stored)
     return volume.array_axes.replace("1", "")
 
 
-def volume_of(stored: Stored, name: str, axes: str | None = None) -> Volume:
+def volume_of(stored: StoredImage, name: str, axes: str | None = None) -> Volume:
     reader = stored.reader
     check_values(reader.dtype, reader.shape, name)
     letters, guessed = name_axes(stored.axes, reader.shape, axes, name)
-    source = InFile(stored, letters, name)
+    source = FileSource(stored, letters, name)
     # A spacing belongs to the stored axis, whatever the user renames it to.
     step, origin, assumed = {}, {}, set()
     for old, new in zip(stored.axes, letters, strict=True):

@@ -47,7 +47,7 @@ def fit_mixture(
 ) -> EmResult:
     """The likeliest mixture of values (C, n) that EM reaches from any start."""
     random = np.random.default_rng(seed)
-    points, mass = summarise(values, random, MAX_POINTS // (8 if rough else 1))
+    points, mass = weighted_points(values, random, MAX_POINTS // (8 if rough else 1))
     tolerance = TOLERANCE * (30 if len(points) > 1 else 1) * (20 if rough else 1)
 
     def expect(mixture: Mixture) -> Moments:
@@ -59,7 +59,9 @@ def fit_mixture(
         (run_em(start, expect, True, trial, tolerance) for start in starts), key=lambda c: c.score
     )
     for _ in range(min(classes // 2, MAX_MOVES * (3 if len(points) == 1 else 1))):
-        moved = run_em(_moved(best.mixture, points, mass, random), expect, True, trial, tolerance)
+        moved = run_em(
+            _merge_and_split(best.mixture, points, mass, random), expect, True, trial, tolerance
+        )
         if moved.score < best.score + 10 * tolerance:
             break
         best = moved
@@ -69,10 +71,10 @@ def fit_mixture(
 def k_means(values: np.ndarray, classes: int, seed: int) -> Mixture:
     """The best of a few runs of Lloyd's method, as equal, round classes."""
     random = np.random.default_rng(seed)
-    points, mass = summarise(values, random, MAX_POINTS // 4)
+    points, mass = weighted_points(values, random, MAX_POINTS // 4)
 
     def run() -> tuple[float, np.ndarray]:
-        means = _far_apart(points, mass / mass.sum(), classes, random)
+        means = _k_means_seeds(points, mass / mass.sum(), classes, random)
         for _ in range(TRIAL_STEPS):
             squared = np.square(points - means[:, :, None]).sum(1)
             member = (squared.argmin(0) == np.arange(classes)[:, None]) * mass
@@ -85,7 +87,7 @@ def k_means(values: np.ndarray, classes: int, seed: int) -> Mixture:
 
 def refit(mixture: Mixture, values: np.ndarray) -> EmResult:
     """A few more steps, on values that have changed a little."""
-    points, mass = summarise(values, np.random.default_rng(0), MAX_POINTS // 8)
+    points, mass = weighted_points(values, np.random.default_rng(0), MAX_POINTS // 8)
     return run_em(mixture, lambda now: Moments.of(now, points, mass), mixture.tied, 12, 1e-4)
 
 
@@ -110,7 +112,7 @@ def with_priors(values: np.ndarray, priors: np.ndarray, steps: int) -> Mixture:
     return mixture
 
 
-def summarise(
+def weighted_points(
     values: np.ndarray, random: np.random.Generator, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """A few points (C, m), and how many voxels each stands for."""
@@ -142,7 +144,7 @@ def _starts(
     low, high, *quantiles = np.interp([1e-4, 1 - 1e-4, *steps], share[order].cumsum(), along[order])
     seeds = [centre + np.outer(places, axis) for places in (quantiles, low + (high - low) * steps)]
     if len(points) > 1:
-        seeds += [_far_apart(points, share, classes, random) for _ in range(2)]
+        seeds += [_k_means_seeds(points, share, classes, random) for _ in range(2)]
     width = np.eye(len(points)) * np.trace(spread) / len(points) / classes**2
     return [
         Mixture(np.full(classes, 1 / classes), means, np.array([width] * classes))
@@ -150,7 +152,7 @@ def _starts(
     ]
 
 
-def _moved(
+def _merge_and_split(
     mixture: Mixture, points: np.ndarray, mass: np.ndarray, random: np.random.Generator
 ) -> Mixture:
     """Join the two classes that are most alike, and put a new one where it would explain most."""
@@ -167,7 +169,7 @@ def _moved(
     return Mixture(weights / weights.sum(), means, mixture.covariances)
 
 
-def _far_apart(
+def _k_means_seeds(
     points: np.ndarray, share: np.ndarray, classes: int, random: np.random.Generator
 ) -> np.ndarray:
     """The seeding of k-means++."""

@@ -9,7 +9,7 @@ import numpy as np
 from volseg.stats.array_value import ArrayValue
 from volseg.stats.softmax import argmax_labels
 
-TELLING = 0.05  # of the best channel's contrast: a channel with less is empty or only noise
+MIN_CONTRAST = 0.05  # of the best channel's contrast: a channel with less is empty or only noise
 PIECE = 2**15  # voxels, whose arrays stay in the cache
 
 
@@ -88,10 +88,10 @@ class Mixture(ArrayValue):
         gaps = np.linalg.norm(white[:, None] - white, axis=2)
         joined, pairs = [0], []
         while len(joined) < len(gaps):
-            reach = gaps[joined]
-            reach[:, joined] = np.inf
-            at, other = divmod(int(reach.argmin()), len(gaps))
-            pairs.append((joined[at], other, float(reach[at, other])))
+            distances = gaps[joined]
+            distances[:, joined] = np.inf
+            at, other = divmod(int(distances.argmin()), len(gaps))
+            pairs.append((joined[at], other, float(distances[at, other])))
             joined.append(other)
         return pairs
 
@@ -102,7 +102,7 @@ class Mixture(ArrayValue):
     def order(self) -> np.ndarray:
         """The classes by rising mean of the first channel that tells them apart."""
         contrast = np.ptp(self.means, axis=0) / np.sqrt(self.pooled.diagonal())
-        return np.lexsort(self.means.T[contrast >= TELLING * contrast.max()][::-1])
+        return np.lexsort(self.means.T[contrast >= MIN_CONTRAST * contrast.max()][::-1])
 
     def take(self, order: np.ndarray) -> Mixture:
         return Mixture(self.weights[order], self.means[order], self.covariances[order])
@@ -118,7 +118,7 @@ class Moments:
     """Each class's sums about its current mean, where they lose no precision, in float64."""
 
     counts: np.ndarray  # (K,)
-    trusted: np.ndarray  # (K,) the counts, with far voxels discounted if the tails are heavy
+    scaled_counts: np.ndarray  # (K,) the counts, with far voxels discounted if the tails are heavy
     sums: np.ndarray  # (K, C)
     scatter: np.ndarray  # (K, C, C)
     log_likelihood: float
@@ -134,19 +134,21 @@ class Moments:
         total = posterior.sum(0)
         posterior *= mass / total
         score = float((mass * (np.log(total) + top)).sum())
-        trust = (degrees + len(values)) / (degrees + squared) if degrees else 1
-        return cls.weighted(mixture, values, posterior, trust, score)
+        scales = (degrees + len(values)) / (degrees + squared) if degrees else 1
+        return cls.weighted(mixture, values, posterior, scales, score)
 
     @classmethod
     def weighted(
-        cls, mixture: Mixture, values: Any, posterior: Any, trust: Any = 1, score: float = 0
+        cls, mixture: Mixture, values: Any, posterior: Any, scales: Any = 1, score: float = 0
     ) -> Moments:
-        """`trust` discounts the far voxels of a class with heavy tails."""
+        """`scales` discounts the far voxels of a class with heavy tails."""
         gaps = values - mixture.means[:, :, None]
-        weighted = gaps * (posterior * trust)[:, None]
+        weighted = gaps * (posterior * scales)[:, None]
         scatter = weighted @ gaps.transpose(0, 2, 1)
-        counts, trusted = (part.sum(1, dtype=float) for part in (posterior, posterior * trust))
-        return cls(counts, trusted, weighted.sum(2), scatter, score)
+        counts, scaled_counts = (
+            part.sum(1, dtype=float) for part in (posterior, posterior * scales)
+        )
+        return cls(counts, scaled_counts, weighted.sum(2), scatter, score)
 
     def merge(self, other: Moments) -> Moments:
         return Moments(
@@ -155,9 +157,13 @@ class Moments:
 
     def update(self, mixture: Mixture, tied: bool, floor: float) -> Mixture:
         """The M step. `floor` is added to each variance."""
-        counts, trusted = (part + 1e-12 * part.sum() for part in (self.counts, self.trusted))
-        steps = self.sums / trusted[:, None]
-        scatter = self.scatter - trusted[:, None, None] * steps[:, :, None] * steps[:, None, :]
+        counts, scaled_counts = (
+            part + 1e-12 * part.sum() for part in (self.counts, self.scaled_counts)
+        )
+        steps = self.sums / scaled_counts[:, None]
+        scatter = (
+            self.scatter - scaled_counts[:, None, None] * steps[:, :, None] * steps[:, None, :]
+        )
         covariances = covariances_from(scatter, counts, tied, floor)
         return Mixture(counts / counts.sum(), mixture.means + steps, covariances)
 

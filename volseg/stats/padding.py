@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 PATCH_RADIUS = 2
-SLIVER = 6  # how far from a patch its value still counts, as where a circle meets the frame
+PATCH_MARGIN = 6  # how far from a patch its value still counts, as where a circle meets the frame
 PLANE = 1, 2
 
 
@@ -24,8 +24,8 @@ class Padding:
 
     @property
     def halo(self) -> tuple[int, ...]:
-        reach = (PATCH_RADIUS + SLIVER) * self.patches + self.rim
-        return 0, reach, reach
+        margin = (PATCH_RADIUS + PATCH_MARGIN) * self.patches + self.rim
+        return 0, margin, margin
 
     def equals(self, image: np.ndarray) -> np.ndarray:
         return np.logical_and.reduce([image[c] == v for c, v in enumerate(self.value)])
@@ -34,7 +34,7 @@ class Padding:
         """Which voxels of a block (c, z, y, x) are padding."""
         flat = self.equals(image)
         if self.patches:
-            flat &= dilated(eroded(flat, PATCH_RADIUS), SLIVER)
+            flat &= dilated(eroded(flat, PATCH_RADIUS), PATCH_MARGIN)
         return dilated(flat, self.rim) if self.rim else flat
 
 

@@ -49,8 +49,8 @@ class Regression:
         classes, channels = guess.shape
         edge, pure = self.products[..., :classes, :classes].sum((2, 3)) + 1e-3
         part = EDGE_VOXELS / (edge + EDGE_VOXELS)
-        trust = np.maximum(part, TEXTURED_EDGES * textured)[:, None, None]
-        total = (self.products[1] + trust * self.products[0]).sum(0)
+        edge_weight = np.maximum(part, TEXTURED_EDGES * textured)[:, None, None]
+        total = (self.products[1] + edge_weight * self.products[0]).sum(0)
         # The ridge leaves a class that won no voxel at its guess.
         gram = total[:classes, :classes] + 1e-3 * np.eye(classes)
         steps = np.linalg.solve(gram, total[:classes, classes:])

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from volseg.apps.denoise.noise import NoiseModel, NoiseSettings, rician_variance
-from volseg.apps.denoise.passes import cosines
+from volseg.apps.denoise.passes import dct_basis
 from volseg.engine.sample import Tile
 from volseg.errors import InputError, warn
 
 EDGES = (8, 4, 2)  # smaller windows serve a thin mask or a tiny image
 WINDOWS, FEW_WINDOWS = 3000, 16
 MEASURED = 0.4  # the lowest pitch that measures, as a share of the highest
-COARSE_PITCH = 4
+COARSE_FREQUENCY = 4
 # Reconstructed or resampled noise, as in CT, lies in coarse waves, and needs their level. Texture
 # alone seldom makes them the first of these times stronger than fine ones.
 SHARED_EXCESS = (3.5, 5.0)
@@ -33,32 +33,34 @@ MIN_EIGENVALUE = 0.01  # keeps channels that repeat each other from being divide
 @dataclasses.dataclass(frozen=True)
 class _Spectra:
     mean: np.ndarray  # (n,) of each window
-    busy: np.ndarray  # (n,) the mean power of the waves that choose
+    detail: np.ndarray  # (n,) the mean power of the waves that choose
     tilt: np.ndarray  # (n,) its ratio to that of the finer ones: about 1 for noise, more at edges
-    waves: np.ndarray  # (n, m) the waves that measure
+    coefficients: np.ndarray  # (n, m) the waves that measure
     coarse: np.ndarray  # (n, k) coarser ones, which measure noise that neighbours share
 
     @classmethod
     def of(cls, windows: np.ndarray) -> _Spectra:
         """From windows (n, rows, columns)."""
         count, rows, columns = windows.shape
-        spectra = windows.reshape(count, -1) @ np.kron(cosines(rows), cosines(columns)).T
-        pitch = np.indices((rows, columns)).sum(0).ravel()
-        measuring = (pitch % 2 == pitch[-1] % 2) & (pitch >= MEASURED * pitch[-1])
-        coarse = pitch == COARSE_PITCH if min(rows, columns) == EDGES[0] else measuring
-        choosing = ~measuring & ~coarse & (pitch > 0)
-        weights = choosing / np.maximum(pitch, 1)  # Detail shows first in the coarse waves.
+        spectra = windows.reshape(count, -1) @ np.kron(dct_basis(rows), dct_basis(columns)).T
+        frequency = np.indices((rows, columns)).sum(0).ravel()
+        measuring = (frequency % 2 == frequency[-1] % 2) & (frequency >= MEASURED * frequency[-1])
+        coarse = frequency == COARSE_FREQUENCY if min(rows, columns) == EDGES[0] else measuring
+        choosing = ~measuring & ~coarse & (frequency > 0)
+        weights = choosing / np.maximum(frequency, 1)  # Detail shows first in the coarse waves.
         mean = spectra[:, 0] / math.sqrt(rows * columns)
-        both = np.stack([weights, choosing * pitch], 1)
-        busy, fine = (spectra**2 @ (both / np.maximum(both.sum(0), 1e-9))).T
-        return cls(mean, busy, busy / (fine + 1e-300), spectra[:, measuring], spectra[:, coarse])
+        both = np.stack([weights, choosing * frequency], 1)
+        detail, fine = (spectra**2 @ (both / np.maximum(both.sum(0), 1e-9))).T
+        return cls(
+            mean, detail, detail / (fine + 1e-300), spectra[:, measuring], spectra[:, coarse]
+        )
 
     def whitest(self, among: np.ndarray) -> np.ndarray:
         white = np.mean(self.tilt[among] < WHITE_TILT)
         return _least(self.tilt, among, float(np.clip(white, MIN_SHARE, FLAT_SHARE)))
 
     def flattest(self, among: np.ndarray) -> np.ndarray:
-        return _least(self.busy, self.whitest(among), FLAT_SHARE)
+        return _least(self.detail, self.whitest(among), FLAT_SHARE)
 
     def by_brightness(self, among: np.ndarray) -> list[np.ndarray]:
         order = among[np.argsort(self.mean[among], kind="stable")]
@@ -67,8 +69,8 @@ class _Spectra:
 
     def variance(self, chosen: np.ndarray, divisors: np.ndarray | float = 1.0) -> float:
         """The median, corrected to the mean of a chi-squared variable (Wilson and Hilferty)."""
-        powers = (self.waves[chosen] ** 2).mean(1) / divisors
-        return float(np.median(powers)) / (1 - 2 / (9 * self.waves.shape[1])) ** 3
+        powers = (self.coefficients[chosen] ** 2).mean(1) / divisors
+        return float(np.median(powers)) / (1 - 2 / (9 * self.coefficients.shape[1])) ** 3
 
 
 def _least(scores: np.ndarray, among: np.ndarray, share: float) -> np.ndarray:
@@ -172,7 +174,7 @@ def _level(
     # Where noise grows with brightness, the flattest of all would be the darkest. Only the Rician
     # model allows for that.
     bins = [among] if kind == "rician" else spectra.by_brightness(spectra.whitest(among))
-    flat = np.concatenate([_least(spectra.busy, members, FLAT_SHARE) for members in bins])
+    flat = np.concatenate([_least(spectra.detail, members, FLAT_SHARE) for members in bins])
     variance = spectra.variance(flat)
     if variance <= (1e-9 * (high - low)) ** 2:  # only rounding
         return 0.0, 0.0
@@ -181,13 +183,15 @@ def _level(
             shares = rician_variance(spectra.mean[flat] / math.sqrt(variance))
             variance = spectra.variance(flat, shares)
         return variance, 0.0
-    excess = dataclasses.replace(spectra, waves=spectra.coarse).variance(flat) / variance
+    excess = dataclasses.replace(spectra, coefficients=spectra.coarse).variance(flat) / variance
     return variance * float(np.interp(excess, SHARED_EXCESS, (1, 0.8 * excess))), 0.0
 
 
 def _line(spectra: _Spectra, among: np.ndarray, floor: float) -> tuple[float, float]:
     """The variance at 0, unless it is stated as `floor`, and its slope against brightness."""
-    chosen = [_least(spectra.busy, members, FLAT_SHARE) for members in spectra.by_brightness(among)]
+    chosen = [
+        _least(spectra.detail, members, FLAT_SHARE) for members in spectra.by_brightness(among)
+    ]
     # Between two plain regions' brightnesses, every window holds an edge.
     chosen = [flat for flat in chosen if np.median(spectra.tilt[flat]) < WHITE_TILT] or chosen
     means = np.array([spectra.mean[flat].mean() for flat in chosen])
@@ -205,11 +209,11 @@ def _line(spectra: _Spectra, among: np.ndarray, floor: float) -> tuple[float, fl
 def _mixing(windows: np.ndarray) -> tuple[tuple[float, ...], ...]:
     """Make the channels' noise independent, and gather their detail into as few as possible."""
     spectra = [_Spectra.of(channel) for channel in windows]
-    joint = dataclasses.replace(spectra[0], busy=np.sum([each.busy for each in spectra], 0))
+    joint = dataclasses.replace(spectra[0], detail=np.sum([each.detail for each in spectra], 0))
     flat = joint.flattest(np.arange(windows.shape[1]))
-    waves = np.array([each.waves[flat].ravel() for each in spectra])
-    waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-30)
-    correlation = waves @ waves.T
+    coefficients = np.array([each.coefficients[flat].ravel() for each in spectra])
+    coefficients /= np.maximum(np.linalg.norm(coefficients, axis=1, keepdims=True), 1e-30)
+    correlation = coefficients @ coefficients.T
     np.fill_diagonal(correlation, 1)
     correlation[np.abs(correlation) < CHANCE_CORRELATION] = 0
     powers, axes = np.linalg.eigh(correlation)

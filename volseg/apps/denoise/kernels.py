@@ -49,7 +49,7 @@ def patch_sums(
     patch: Any,
     spread: Any,
     shifts: Any,
-    allowance: Any,
+    noise_distance: Any,
     sharpness: Any,
     start: int,
     stop: int,
@@ -70,7 +70,7 @@ def patch_sums(
             for channel in range(len(guide)):
                 gap = load(guide, (channel, at)) - load(guide, (channel, at + shift))
                 distance = distance + gap * gap
-            store(spare, (0, at), unless_nan(distance - allowance, 0))
+            store(spare, (0, at), unless_nan(distance - noise_distance, 0))
         row = _box(spare, np.intp(0), strides, patch, 2 - last, low - inner, stop + inner)
         for at in range((low - inner) & -LANES, stop + inner, LANES):
             distance = _line(spare, row, at, stride, radius)
@@ -85,7 +85,7 @@ def patch_sums(
 
 
 @helper
-def _wave(basis: Any, wave: int, lines: Any, row: int, place: int) -> Any:
+def _coefficient(basis: Any, wave: int, lines: Any, row: int, place: int) -> Any:
     """One coefficient of the windows along x that start at some lanes of a row."""
     total = load(lines, (row, place)) * basis[wave][0]
     for tap in range(1, len(basis)):
@@ -94,14 +94,14 @@ def _wave(basis: Any, wave: int, lines: Any, row: int, place: int) -> Any:
 
 
 @kernel
-def shrunk_sums(
+def wiener_sums(
     images: Any,
     offsets: Any,
     across: Any,
     along: Any,
     noise: Any,
-    trust: Any,
-    surprise: Any,
+    pilot_weight: Any,
+    noisy_weight: Any,
     start: int,
     stop: int,
     work: Any,
@@ -131,10 +131,10 @@ def shrunk_sums(
             passed = splat(0)
             for row in range(rows):
                 for wave in range(edge):
-                    noisy = _wave(along, wave, lines, row, place)
-                    pilot = _wave(along, wave, lines, rows + row, place)
+                    noisy = _coefficient(along, wave, lines, row, place)
+                    pilot = _coefficient(along, wave, lines, rows + row, place)
                     square = noisy * noisy
-                    power = pilot * pilot * trust + square * square * surprise + TINY
+                    power = pilot * pilot * pilot_weight + square * square * noisy_weight + TINY
                     gain = power / (power + noise[row * edge + wave])
                     passed = passed + gain * gain
                     store(spectrum, (wave, 0), noisy * gain)

@@ -15,7 +15,7 @@ LEVELS = np.arange(12, dtype=np.float32) * np.float32(STEP)  # one more than the
 
 
 @dataclass(frozen=True)
-class Levels:
+class LevelDenoiser:
     weights: tuple[float, ...]  # see `volseg.core.grid.axis_weights`
 
     @property

@@ -98,7 +98,7 @@ class NoiseModel:
         for values, channel in zip(result, self.noisy, strict=True):
             variance, gain = self.variance[channel], self.gain[channel]
             if gain:
-                values[...] = _photons(values) * gain - variance / gain
+                values[...] = _inverse_anscombe(values) * gain - variance / gain
             elif self.kind == "rician":
                 sigma = math.sqrt(variance)
                 values[...] = _amplitude(values + self.middle[channel] / sigma) * sigma
@@ -116,7 +116,7 @@ def _mixed(matrix: np.ndarray, channels: np.ndarray) -> np.ndarray:
     return result
 
 
-def _photons(mean: np.ndarray) -> np.ndarray:
+def _inverse_anscombe(mean: np.ndarray) -> np.ndarray:
     """Mäkitalo and Foi's closed form of the unbiased inverse of Anscombe's transform."""
     mean, root = np.maximum(mean, ANSCOMBE_FLOOR), math.sqrt(3 / 2)
     bias = (root / 4 + (5 / 8 * root / mean - 11 / 8) / mean) / mean

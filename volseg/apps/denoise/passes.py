@@ -19,7 +19,7 @@ POOLING = 0.6  # distances are divided by the channels' number to this power, as
 FLAT_PIECE, SOLID_PIECE = (1, 128, 256), (48, 48, 112)  # small enough for the processor's cache
 
 
-def cosines(length: int) -> np.ndarray:
+def dct_basis(length: int) -> np.ndarray:
     """The orthonormal basis (wave, place) of the discrete cosine transform."""
     basis = np.cos(np.pi / length * np.outer(np.arange(length), np.arange(length) + 0.5))
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
@@ -63,7 +63,7 @@ class Estimator(ABC):
 
 
 @dataclass(frozen=True)
-class PatchMean(Estimator):
+class NonLocalMeans(Estimator):
     """A mean over a ball, weighted by how alike the pilot's patches are.
 
     A Gaussian log-likelihood is linear in the value but for a term that all levels share, so this
@@ -73,10 +73,10 @@ class PatchMean(Estimator):
     search: tuple[float, ...]  # the ball's radius along each axis
     patch: Shape  # the radius, at most 2, of the box over which squared differences are averaged
     spread: Shape  # and of the box over which the weights are
-    allowance: float  # the mean squared difference that noise alone explains
+    noise_distance: float  # the mean squared difference that noise alone explains
     contrast: float  # the root of the further difference at which a weight falls by e
-    own: float  # the voxel's own weight
-    fresh: float  # the noisy image's share in the values, of which the rest is the pilot
+    centre_weight: float  # the voxel's own weight
+    noisy_share: float  # the noisy image's share in the values, of which the rest is the pilot
 
     @property
     def halo(self) -> Shape:
@@ -93,12 +93,12 @@ class PatchMean(Estimator):
         patch, spread = np.array(self.patch), np.array(self.spread)
         guide, values = piece.cut_from(*pilot), piece.cut_from(*noisy, noisy[0])
         values[:-1] -= guide
-        values[:-1] *= np.float32(self.fresh)
+        values[:-1] *= np.float32(self.noisy_share)
         values[:-1] += guide
         values[-1] = 1
         np.copyto(values, 0, where=np.isnan(guide[0]))
         sums = piece.new(len(values))
-        np.multiply(values, np.float32(self.own * np.prod(2 * spread + 1)), sums)
+        np.multiply(values, np.float32(self.centre_weight * np.prod(2 * spread + 1)), sums)
         patch_sums(
             values,
             guide,
@@ -106,7 +106,7 @@ class PatchMean(Estimator):
             patch,
             spread,
             steps[used] @ piece.strides,
-            np.float32(self.allowance * len(pilot)),
+            np.float32(self.noise_distance * len(pilot)),
             np.float32(1 / (self.contrast**2 * len(pilot) ** POOLING * np.prod(2 * patch + 1))),
             *piece.span,
             piece.new(2),
@@ -118,15 +118,15 @@ class PatchMean(Estimator):
 
 
 @dataclass(frozen=True)
-class Shrinkage(Estimator):
+class WienerFilter(Estimator):
     """A Wiener filter of every window's cosine spectrum, whose gains come from the pilot's.
 
     Only windows that lie wholly inside count, and a voxel that has none keeps the pilot's value.
     """
 
     window: Shape
-    trust: float  # the weight of a wave's square in the pilot, in its expected power
-    surprise: float  # and of its fourth power in the image, which restores what the pilot lost
+    pilot_weight: float  # the weight of a wave's square in the pilot, in its expected power
+    noisy_weight: float  # and of its fourth power in the image, which restores what the pilot lost
     slope: float  # of the noise's logarithm against pitch, since fine waves are rarely real
     share: float  # of this estimate in the result, of which the rest is the pilot
 
@@ -135,21 +135,24 @@ class Shrinkage(Estimator):
         return tuple(edge - 1 for edge in self.window)
 
     def _estimate(self, piece: _Piece, noisy: np.ndarray, pilot: np.ndarray) -> np.ndarray:
-        from volseg.apps.denoise.kernels import STRETCH, shrunk_sums
+        from volseg.apps.denoise.kernels import STRETCH, wiener_sums
 
         depth, height, width = self.window
         rows, length = depth * height, STRETCH + 2 * LANES
         offsets = piece.strides[:2] @ np.indices((depth, height)).reshape(2, -1)
-        across = np.kron(cosines(depth), cosines(height)).astype(np.float32)
-        along = tuple(map(tuple, cosines(width).astype(np.float32)))
-        pitch = np.linalg.norm(np.indices(self.window).reshape(3, -1).T / self.window, axis=1)
-        noise = (np.exp(self.slope * (pitch - 0.5)) * (pitch > 0)).astype(np.float32)
+        across = np.kron(dct_basis(depth), dct_basis(height)).astype(np.float32)
+        along = tuple(map(tuple, dct_basis(width).astype(np.float32)))
+        frequency = np.linalg.norm(np.indices(self.window).reshape(3, -1).T / self.window, axis=1)
+        noise = (np.exp(self.slope * (frequency - 0.5)) * (frequency > 0)).astype(np.float32)
         shapes = (2 * rows, length), (rows * width + 1, length), (max(rows, width), LANES)
-        work, power = tuple(map(aligned, shapes)), np.array([self.trust, self.surprise], np.float32)
+        work, power = (
+            tuple(map(aligned, shapes)),
+            np.array([self.pilot_weight, self.noisy_weight], np.float32),
+        )
         results = []
         for layers in zip(noisy, pilot, strict=True):
             images, sums = piece.cut_from(*layers), piece.new(2)
-            shrunk_sums(images, offsets, across, along, noise, *power, *piece.span, work, sums)
+            wiener_sums(images, offsets, across, along, noise, *power, *piece.span, work, sums)
             total, count = piece.voxels(sums)[:, *piece.wanted]
             known = piece.voxels(images)[1][piece.wanted]
             estimate = np.divide(total, count, out=known.copy(), where=count > 0)

@@ -6,36 +6,48 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.denoise.passes import Estimator, PatchMean, Shrinkage
+from volseg.apps.denoise.passes import Estimator, NonLocalMeans, WienerFilter
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 
 # The settings are in units of the noise, and the first axis is the one with the thickest voxels.
 FLAT = (
-    PatchMean((0, 4.4, 4.4), (0, 2, 2), (0, 2, 2), 2.15, 0.43, own=0.03, fresh=1),
-    Shrinkage((1, 8, 8), trust=0.55, surprise=0.028, slope=3.3, share=0.87),
-    PatchMean((0, 9.4, 9.4), (0, 2, 2), (0, 1, 1), 0, 0.27, own=0.6, fresh=0.125),
+    NonLocalMeans(
+        (0, 4.4, 4.4), (0, 2, 2), (0, 2, 2), 2.15, 0.43, centre_weight=0.03, noisy_share=1
+    ),
+    WienerFilter((1, 8, 8), pilot_weight=0.55, noisy_weight=0.028, slope=3.3, share=0.87),
+    NonLocalMeans(
+        (0, 9.4, 9.4), (0, 2, 2), (0, 1, 1), 0, 0.27, centre_weight=0.6, noisy_share=0.125
+    ),
 )
 SOLID = (
-    PatchMean((1.5, 1.5, 1.5), (1, 1, 1), (1, 1, 1), 2.15, 0.52, own=0.045, fresh=1),
-    Shrinkage((4, 4, 4), trust=1, surprise=0.0085, slope=4, share=1),
-    PatchMean((3.2, 3.2, 3.2), (1, 1, 1), (0, 0, 0), 0, 0.4, own=2.5, fresh=0.085),
+    NonLocalMeans(
+        (1.5, 1.5, 1.5), (1, 1, 1), (1, 1, 1), 2.15, 0.52, centre_weight=0.045, noisy_share=1
+    ),
+    WienerFilter((4, 4, 4), pilot_weight=1, noisy_weight=0.0085, slope=4, share=1),
+    NonLocalMeans(
+        (3.2, 3.2, 3.2), (1, 1, 1), (0, 0, 0), 0, 0.4, centre_weight=2.5, noisy_share=0.085
+    ),
 )
 THICK = (
-    PatchMean((1.1, 2.3, 2.3), (0, 2, 2), (0, 1, 1), 2.15, 0.75, own=0.03, fresh=1),
-    Shrinkage((3, 6, 6), trust=2.5, surprise=0.006, slope=4.5, share=1),
-    PatchMean((1.2, 3.7, 3.7), (0, 2, 2), (0, 0, 0), 0, 0.48, own=2, fresh=0.06),
+    NonLocalMeans(
+        (1.1, 2.3, 2.3), (0, 2, 2), (0, 1, 1), 2.15, 0.75, centre_weight=0.03, noisy_share=1
+    ),
+    WienerFilter((3, 6, 6), pilot_weight=2.5, noisy_weight=0.006, slope=4.5, share=1),
+    NonLocalMeans(
+        (1.2, 3.7, 3.7), (0, 2, 2), (0, 0, 0), 0, 0.48, centre_weight=2, noisy_share=0.06
+    ),
 )
 MAX_SOLID = 2.0  # the longest voxel edge over the shortest
 
 
 @dataclass(frozen=True)
-class Patches:
+class PatchDenoiser:
     passes: tuple[Estimator, ...]
     order: tuple[int, ...]  # the image's axes as the passes take them
 
     @classmethod
-    def of(cls, shape: Shape, weights: Sequence[float]) -> Patches:
+    def of(cls, shape: Shape, weights: Sequence[float]) -> PatchDenoiser:
         """`weights` are those of `volseg.core.grid.axis_weights`."""
         solid = min(weights) * MAX_SOLID**2 >= 1
         thickest = 0 if solid else int(np.argmin(weights))

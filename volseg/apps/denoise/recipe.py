@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.denoise.estimate import estimate
-from volseg.apps.denoise.levels import LEVELS, Levels
+from volseg.apps.denoise.levels import LEVELS, LevelDenoiser
 from volseg.apps.denoise.noise import NoiseModel, NoiseSettings
-from volseg.apps.denoise.patches import Patches
+from volseg.apps.denoise.patches import PatchDenoiser
 from volseg.apps.denoise.settings import Settings
 from volseg.apps.sampling import usable_tiles
 from volseg.core import regions
@@ -83,12 +83,12 @@ class Denoising(Recipe[NoiseModel]):
         return axis_weights(self.grid.shape[1:], self.grid.step[1:], self.settings.slices)
 
     @property
-    def _patches(self) -> Patches:
-        return Patches.of(self.grid.shape[1:], self._weights)
+    def _patches(self) -> PatchDenoiser:
+        return PatchDenoiser.of(self.grid.shape[1:], self._weights)
 
     @property
-    def _method(self) -> Patches | Levels:
-        return Levels(self._weights) if self.settings.method == "paper" else self._patches
+    def _method(self) -> PatchDenoiser | LevelDenoiser:
+        return LevelDenoiser(self._weights) if self.settings.method == "paper" else self._patches
 
     def request(self) -> Record:
         asked = {name: vars(self.settings)[name] for name in ("method", "slices", "seed")}
@@ -131,7 +131,7 @@ class Denoising(Recipe[NoiseModel]):
 class _Denoise:
     """A voxel that is outside the mask, or not finite, keeps its value and affects no other."""
 
-    method: Patches | Levels
+    method: PatchDenoiser | LevelDenoiser
     noise: NoiseModel
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
@@ -142,7 +142,7 @@ class _Denoise:
         if not (noise.noisy and inside[keep].any()):
             return {"image": result}
         with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(self.method, Levels):
+            if isinstance(self.method, LevelDenoiser):
                 clean = [
                     self._by_levels(self.method, image[c], c, inside, keep) for c in noise.noisy
                 ]
@@ -162,7 +162,12 @@ class _Denoise:
         return {"image": result}
 
     def _by_levels(
-        self, levels: Levels, values: np.ndarray, channel: int, inside: np.ndarray, keep: Region
+        self,
+        levels: LevelDenoiser,
+        values: np.ndarray,
+        channel: int,
+        inside: np.ndarray,
+        keep: Region,
     ) -> np.ndarray:
         low, high = self.noise.low[channel], self.noise.high[channel]
         if values.dtype == np.uint8:

@@ -26,7 +26,7 @@ from volseg.engine.runner import Runner
 from volseg.engine.source import Channels, Source
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.io.volume import InFile
+from volseg.io.volume import FileSource
 
 TILE_BYTES, TILE_VOXELS = 2**25, 2**19
 HALO = (0, 2, 2, 2)
@@ -154,7 +154,7 @@ def _noise(found: Evidence, singles: SingleFibres, scan: Scan, given: KnownValue
 def _typical(sources: Sources, volume: int, runner: Runner) -> float:
     """The median of one volume, without its background."""
     image = sources["image"]
-    if isinstance(image, InFile):
+    if isinstance(image, FileSource):
         image = image.select(regions.whole(image.shape), [volume])
     else:
         image = Channels([image], [volume])

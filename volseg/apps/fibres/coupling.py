@@ -41,18 +41,18 @@ class CoupledMembrane:
         beside = [np.roll(numbers, -face, (0, 1, 2))[numbers >= 0] for face in self.faces]
         near, data = np.stack(beside, 1), product(rows, self.into)
         current, other = data.copy(), data.copy()
-        radius, boost = self.stiffness.sum() / (1 + self.stiffness.sum()), 1.0
+        radius, omega = self.stiffness.sum() / (1 + self.stiffness.sum()), 1.0
         for step in range(STEPS):
-            _step(data, near, self.stiffness, self.values, boost, current, other)
+            _step(data, near, self.stiffness, self.values, omega, current, other)
             current, other = other, current
-            boost = 1 / (1 - radius**2 * (boost / 4 if step else 1 / 2))
+            omega = 1 / (1 - radius**2 * (omega / 4 if step else 1 / 2))
         del data, other
         return product(current[wanted], self.back)[:, : rows.shape[1]]
 
 
 @kernel
 def _step(
-    data: Any, near: Any, stiffness: Any, values: Any, boost: float, current: Any, other: Any
+    data: Any, near: Any, stiffness: Any, values: Any, omega: float, current: Any, other: Any
 ) -> None:
     """One Jacobi step from `current`, extrapolated from the step before, which is in `other`."""
     for row in range(len(data)):
@@ -64,4 +64,4 @@ def _step(
                     diagonal += stiffness[face]
             jacobi = (load(data, (row, start)) + load(values, (0, start)) * pull) * (1 / diagonal)
             before = load(other, (row, start))
-            store(other, (row, start), before + boost * (jacobi - before))
+            store(other, (row, start), before + omega * (jacobi - before))

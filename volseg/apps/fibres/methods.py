@@ -20,7 +20,7 @@ KNEE = 0.1  # weights are filtered as log(1 + v / KNEE), because most are 0
 
 # Pooling follows from a scan's clarity: the signal that tells fibres apart, over the noise.
 # A faint one needs more neighbours, and a penalty that does not erase it.
-CLARITY = (1.2, 2.0, 3.5)
+ANGULAR_SNR = (1.2, 2.0, 3.5)
 SQUARED_RADIUS = (14, 9, 6)  # in voxels
 WIDTH = (5.0, 4.0, 3.5)  # in noise deviations
 PENALTY = (0.35, 0.45, 0.6)  # on fibre weights, relative to the gradients that pooled noise makes
@@ -69,7 +69,7 @@ def _shares(weights: np.ndarray) -> np.ndarray:
     return weights / np.maximum(weights.sum(1, keepdims=True), np.float32(1e-30))
 
 
-class Voxelwise:
+class VoxelwiseFit:
     """Eq. 38 alone: what the other methods start from."""
 
     farthest = 0  # the widest halo that any scan can need
@@ -93,16 +93,16 @@ class Voxelwise:
             yield voxels.places[rows], _shares(self.fit(voxels, rows, FINE))
 
 
-class Pooled(Voxelwise):
+class PooledFit(VoxelwiseFit):
     """Fit, average the signal of the neighbours whose fits agree, and fit that."""
 
     farthest = 3
 
     def __init__(self, atoms: Atoms, noise: ScanNoise, steps: np.ndarray) -> None:
         super().__init__(atoms, noise, steps)
-        clarity = atoms.detail / (noise.sigma * noise.gain)
+        angular_snr = atoms.detail / (noise.sigma * noise.gain)
         radius, self.width, self.penalty, self.threshold = (
-            float(np.interp(clarity, CLARITY, values))
+            float(np.interp(angular_snr, ANGULAR_SNR, values))
             for values in (SQUARED_RADIUS, WIDTH, PENALTY, THRESHOLD)
         )
         self.offsets = ball(round(radius), steps)
@@ -128,7 +128,7 @@ class Pooled(Voxelwise):
             yield voxels.places[rows], _shares(weights)
 
 
-class Gmmf(Voxelwise):
+class GmmfFit(VoxelwiseFit):
     """The membrane on the weights themselves."""
 
     farthest = STEPS
@@ -160,7 +160,7 @@ class Gmmf(Voxelwise):
             yield voxels.places[voxels.wanted[piece]], _shares(weights)
 
 
-class Msl(Gmmf):
+class MslFit(GmmfFit):
     """Eq. 39: the membrane on the weights' logarithms."""
 
     def to_layers(self, weights: np.ndarray) -> np.ndarray:
@@ -170,4 +170,4 @@ class Msl(Gmmf):
         return np.expm1(layers)
 
 
-METHODS: dict[str, type[Voxelwise]] = {"pooled": Pooled, "msl": Msl, "gmmf": Gmmf}
+METHODS: dict[str, type[VoxelwiseFit]] = {"pooled": PooledFit, "msl": MslFit, "gmmf": GmmfFit}

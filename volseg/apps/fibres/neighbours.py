@@ -19,8 +19,8 @@ def squared_lengths(offsets: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 def ball(squared_radius: int, steps: np.ndarray) -> np.ndarray:
     """Offsets (count, 3) along z, y and x, with the centre."""
-    reach = int(squared_radius**0.5)
-    offsets = np.indices((2 * reach + 1,) * 3).reshape(3, -1).T - reach
+    radius = int(squared_radius**0.5)
+    offsets = np.indices((2 * radius + 1,) * 3).reshape(3, -1).T - radius
     # The slack keeps it round for voxels that are cubes but for rounding.
     return _ordered(offsets[squared_lengths(offsets, steps) <= squared_radius + 0.5], steps)
 

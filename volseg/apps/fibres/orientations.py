@@ -6,7 +6,7 @@ import numpy as np
 
 from volseg.apps.fibres import sphere
 from volseg.apps.fibres.atoms import FIBRES, ISOTROPIC
-from volseg.apps.fibres.methods import Voxels, Voxelwise
+from volseg.apps.fibres.methods import Voxels, VoxelwiseFit
 from volseg.apps.fibres.nnls import padded, product
 from volseg.apps.fibres.peaks import MOST, Peaks
 from volseg.apps.fibres.scan import Scan
@@ -30,7 +30,7 @@ OUTPUTS = (
 
 
 class Orientations:
-    def __init__(self, scan: Scan, method: Voxelwise, outputs: Sequence[Output]) -> None:
+    def __init__(self, scan: Scan, method: VoxelwiseFit, outputs: Sequence[Output]) -> None:
         self.scan, self.method, self.outputs = scan, method, outputs
         axes, degrees = method.atoms.axes, sphere.DEGREES
         self.peaks = Peaks(axes, method.cone, method.threshold)
@@ -38,13 +38,13 @@ class Orientations:
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         keep = block.keep
-        shape, reach = regions.extent(keep), self.method.halo
+        shape, radius = regions.extent(keep), self.method.halo
         results = {out.name: np.zeros((out.layers, *shape), out.dtype) for out in self.outputs}
         inside = self.scan.inside(block)
         if not inside[keep].any():
             return results
         # The halo may be wider than this method needs, and a fit is too dear to waste.
-        box = regions.widen(keep, reach, inside.shape)
+        box = regions.widen(keep, radius, inside.shape)
         sigma, keep = self.scan.sigma(block, self.method.noise.sigma), regions.within(keep, box)
         voxels = Voxels.of(block["image"][:, *box], self.scan.scale, inside[box], sigma[box], keep)
         for places, weights in self.method(voxels):

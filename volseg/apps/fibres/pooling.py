@@ -22,8 +22,8 @@ class PoolingWindow:
 
     @classmethod
     def over(cls, inside: np.ndarray, offsets: np.ndarray, features: int) -> PoolingWindow:
-        reach = int(np.abs(offsets).max())
-        margins = [(reach, reach), (reach, reach), (reach, reach + LANES)]
+        radius = int(np.abs(offsets).max())
+        margins = [(radius, radius), (radius, radius), (radius, radius + LANES)]
         rows = np.pad(np.cumsum(inside, dtype=np.uint32).reshape(inside.shape) - inside, margins)
         depth, height, width = rows.shape
         return cls(offsets, rows, np.full((depth, height, features + 1, width), np.nan, np.float32))

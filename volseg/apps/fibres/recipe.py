@@ -13,7 +13,7 @@ from volseg.apps.fibres import calibration, response, sphere
 from volseg.apps.fibres.atoms import Atoms
 from volseg.apps.fibres.calibration import Calibration, KnownValues
 from volseg.apps.fibres.gradients import Gradients
-from volseg.apps.fibres.methods import METHODS, Voxelwise
+from volseg.apps.fibres.methods import METHODS, VoxelwiseFit
 from volseg.apps.fibres.orientations import OUTPUTS, Orientations
 from volseg.apps.fibres.report import report
 from volseg.apps.fibres.scan import MASK_HALO, Scan
@@ -96,7 +96,7 @@ class Fibres(Recipe[Calibration]):
     def restore(self, record: Record, runner: Runner) -> Calibration:
         return Calibration.from_dict(record["calibration"])
 
-    def function(self, model: Calibration, method: type[Voxelwise]) -> Orientations:
+    def function(self, model: Calibration, method: type[VoxelwiseFit]) -> Orientations:
         scan = Scan(self.gradients, model.level, model.decayed)
         steps = self.grid.affine[:3, 2::-1].T
         return Orientations(
@@ -128,7 +128,7 @@ class Fibres(Recipe[Calibration]):
     ) -> dict[str, str]:
         texts = {response.FILE: model.response.to_json()}
         if REPORT in self.documents:
-            voxelwise = self.function(model, Voxelwise)
+            voxelwise = self.function(model, VoxelwiseFit)
             texts[REPORT] = report(self.inputs, voxelwise, record, results, runner)
         return texts
 

@@ -89,8 +89,8 @@ def _facing(grid: Grid, view: np.ndarray) -> tuple[list[int], np.ndarray]:
 
 def _middle(bounds: Region, across: int) -> Region:
     centre = tuple(slice(at, at + 1) for at in ((part.start + part.stop) // 2 for part in bounds))
-    reach = [0, *(0 if axis == across else WIDEST // 2 for axis in range(3))]
-    inner = regions.widen(regions.within(centre, bounds), reach, regions.extent(bounds))
+    radius = [0, *(0 if axis == across else WIDEST // 2 for axis in range(3))]
+    inner = regions.widen(regions.within(centre, bounds), radius, regions.extent(bounds))
     return regions.shift(inner, regions.corner(bounds))
 
 

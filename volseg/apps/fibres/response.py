@@ -108,11 +108,11 @@ def fit_response(power: np.ndarray, axes: np.ndarray, gradients: Gradients) -> R
 
 def fit_floor(power: np.ndarray, axes: np.ndarray, gradients: Gradients, least: float) -> float:
     """The squared signal that remains along single fibres, where their own has decayed."""
-    shell, plain = gradients.shells[-1], power[:, ~gradients.weighted].mean()
+    shell, unweighted = gradients.shells[-1], power[:, ~gradients.weighted].mean()
     if gradients.b[shell].mean() < FLOOR_B:
         return least
-    floor = _fit_shell(power / plain, axes, gradients, shell, np.array([*TYPICAL, 0]))[2]
-    return max(float(floor * plain), least)
+    floor = _fit_shell(power / unweighted, axes, gradients, shell, np.array([*TYPICAL, 0]))[2]
+    return max(float(floor * unweighted), least)
 
 
 def _fit_shell(

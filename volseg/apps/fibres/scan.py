@@ -31,13 +31,17 @@ class Scan:
     def inside(self, block: Block) -> np.ndarray:
         """The voxels with finite signal in the mask, or without one those that look like tissue."""
         weighted = self.gradients.weighted
-        plain, decayed = mean_of(block["image"], ~weighted), mean_of(block["image"], weighted)
-        measured = (plain > 0) & (np.maximum(plain, np.abs(decayed)) < BRIGHTEST * self.level)
+        unweighted, decayed = mean_of(block["image"], ~weighted), mean_of(block["image"], weighted)
+        measured = (unweighted > 0) & (
+            np.maximum(unweighted, np.abs(decayed)) < BRIGHTEST * self.level
+        )
         if block.mask is not None:
             return measured & block.mask
-        passed = measured & (plain > FAINTEST * self.level) & (plain > LEAST_DECAY * decayed)
+        passed = (
+            measured & (unweighted > FAINTEST * self.level) & (unweighted > LEAST_DECAY * decayed)
+        )
         lowest = np.isin(np.arange(len(weighted)), self.gradients.lowest(1))
-        passed &= (plain > self.level) | (
+        passed &= (unweighted > self.level) | (
             mean_of(block["image"], lowest) > FAINTEST_DECAYED * self.decayed
         )
         # A vote among 3 × 3 × 3 voxels removes specks of noise and closes pinholes.

@@ -33,8 +33,8 @@ class SingleFibres:
         gradients: Gradients,
     ) -> SingleFibres:
         """Of a block whose typical unweighted signal is 1. Only voxels in `own` are taken."""
-        plain = mean_of(image, ~gradients.weighted)
-        tensors = _tensors(image, plain, gradients) * inside
+        unweighted = mean_of(image, ~gradients.weighted)
+        tensors = _tensors(image, unweighted, gradients) * inside
         smooth = weighted_sums(tensors, (CENTRE, 1), (1, 2, 3))[:, own]
         del tensors
         zz, yz, yy, xz, xy, xx = smooth.astype(float)
@@ -46,7 +46,7 @@ class SingleFibres:
 
         # Without its trace, a tensor's determinant is above 0 for a line and below 0 for a disc.
         linearity = np.cbrt(determinant((xx + yy + zz) / 3)) / size
-        sound = (xx > 0) & (xx * yy > xy**2) & (determinant(0) > 0) & (plain[own] > DIMMEST)
+        sound = (xx > 0) & (xx * yy > xy**2) & (determinant(0) > 0) & (unweighted[own] > DIMMEST)
         best = np.flatnonzero(sound)[np.argsort(-linearity[sound])[:MOST]]
         matrices = smooth[:, best].T[:, [[5, 4, 3], [4, 2, 1], [3, 1, 0]]]
         z, y, x = (axis[best] for axis in np.nonzero(own))
@@ -62,11 +62,11 @@ class SingleFibres:
         return SingleFibres(*(values[best] for values in vars(self).values()))
 
 
-def _tensors(image: np.ndarray, plain: np.ndarray, gradients: Gradients) -> np.ndarray:
+def _tensors(image: np.ndarray, unweighted: np.ndarray, gradients: Gradients) -> np.ndarray:
     """Least-squares tensors (6, z, y, x), in the order of `monomials`."""
     volumes = gradients.lowest(20)
     design = monomials(gradients.directions[volumes], 2) * [1, 2, 1, 2, 2, 1]
     inverse = np.linalg.pinv(-design * gradients.b[volumes, None] / 1000).astype(np.float32)
     decay = image[volumes]
-    decay /= np.maximum(plain, 1e-3)
+    decay /= np.maximum(unweighted, 1e-3)
     return np.tensordot(inverse, np.log(np.maximum(decay, 0.02, out=decay), out=decay), 1)

@@ -7,9 +7,9 @@ import numpy as np
 from volseg.stats.array_value import ArrayValue
 
 MAX_COMPONENTS = 8
-EVENING = 0.25  # 0 would keep each component's spread, and 1 would make them all equal
-DARK = 128.0  # added to 8-bit colours before their logarithm, to keep noise in shadows down
-OUTLYING = 1e-3  # the share of values, at each end, that sets no scale
+WHITENING = 0.25  # 0 would keep each component's spread, and 1 would make them all equal
+LOG_OFFSET = 128.0  # added to 8-bit colours before their logarithm, to keep noise in shadows down
+TAIL = 1e-3  # the share of values, at each end, that sets no scale
 FAR = 1e3  # spreads, past which a hot pixel is no different
 
 
@@ -24,9 +24,9 @@ class PrincipalComponents(ArrayValue):
     @classmethod
     def of(cls, values: np.ndarray) -> PrincipalComponents:
         """From a sample (channels, n) of finite values."""
-        dark = DARK * (len(values) == 3 and values.dtype == np.uint8)
+        dark = LOG_OFFSET * (len(values) == 3 and values.dtype == np.uint8)
         values = np.log(values + dark) if dark else values.astype(float)
-        kept = values.clip(*np.quantile(values, [OUTLYING, 1 - OUTLYING], 1)[..., None])
+        kept = values.clip(*np.quantile(values, [TAIL, 1 - TAIL], 1)[..., None])
         values = np.where(np.ptp(kept, 1)[:, None] > 0, kept, values)
         centre, spread = values.mean(1), values.std(1)
         if dark:  # Red, green and blue have one unit.
@@ -38,7 +38,7 @@ class PrincipalComponents(ArrayValue):
         used = variances > 1e-8 * variances[0]
         variances, axes = variances[used], axes[used]
         axes *= np.sign(axes.sum(1, keepdims=True) + 1e-6)
-        gains = variances ** (-EVENING / 2) / np.sqrt((variances ** (1 - EVENING)).sum())
+        gains = variances ** (-WHITENING / 2) / np.sqrt((variances ** (1 - WHITENING)).sum())
         return cls(centre, axes * gains[:, None] / spread, np.array(dark))
 
     def suits(self, values: np.ndarray) -> bool:

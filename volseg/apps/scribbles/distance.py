@@ -18,7 +18,7 @@ COSTS = 0.2, 20.0, 150.0, 2.0
 # A path may turn back on itself about this often: in a plane, and in a volume, where it need less.
 PASSES = {False: 8, True: 4}
 UNREACHED, NEAR = 1e6, 2.0
-SURENESS, RELEARNT = 5, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
+VOTE_POWER, VOTE_SHARE = 5, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
 
 
 def nearness(overview: Overview, likeness: np.ndarray, seeds: Sequence[np.ndarray]) -> np.ndarray:
@@ -49,7 +49,7 @@ def sample_bins(overview: Overview, histogram: SparseHistogram) -> np.ndarray:
     return histogram.cells(samples.reshape(len(samples), -1)).reshape(samples.shape[1:])
 
 
-def spread(
+def alternate(
     overview: Overview, histogram: SparseHistogram, seeds: Sequence[np.ndarray], rounds: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nearness (K, cells) and the colours' shares (K, bins), each in turn learnt from the other.
@@ -60,9 +60,9 @@ def spread(
     table = first = shares(counts)
     near = nearness(overview, cell_shares(overview, bins, table), seeds)
     for _ in range(rounds - 1):
-        for row, votes in zip(counts, normalised(near) ** SURENESS, strict=True):
+        for row, votes in zip(counts, normalised(near) ** VOTE_POWER, strict=True):
             row.flat = np.bincount(bins.ravel(), (votes * overview.weights).ravel(), row.size)
-        table = (1 - RELEARNT) * first + RELEARNT * shares(counts)
+        table = (1 - VOTE_SHARE) * first + VOTE_SHARE * shares(counts)
         near = nearness(overview, cell_shares(overview, bins, table), seeds)
     return near, table
 

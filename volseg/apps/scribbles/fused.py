@@ -15,7 +15,7 @@ from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.network import Network
 from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.texture import ROW_PADDING, Scales, ScaleSpace
-from volseg.apps.scribbles.weighing import Examples, Skills, held_out
+from volseg.apps.scribbles.weighing import CueScores, Examples, cross_validate
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 from volseg.filters.base import Halo, Surroundings, Voxel
@@ -24,7 +24,7 @@ from volseg.stats.histogram import MAX_CHANNELS
 from volseg.stats.softmax import in_pieces, normalised
 
 EXAMPLES = 2**15  # of each class
-VETO = 4.0  # the most that a source, or a voxel, can say against a class
+MAX_PENALTY = 4.0  # the most that a source, or a voxel, can say against a class
 SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
 LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
 ROUNDS = {False: 6, True: 2}  # of learning the colours again, in a plane and in a volume
@@ -40,7 +40,7 @@ class FusedClassifier:
     scales: Scales
     histogram: SparseHistogram
     network: Network
-    skills: Skills
+    skills: CueScores
     contrast: float
 
     @classmethod
@@ -51,12 +51,12 @@ class FusedClassifier:
         count = min(len(summary.pca.matrix), MAX_CHANNELS)
         colours = np.concatenate([sample[:, :count], examples.features[::8, :count]])
         limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
-        skills = held_out(summary, examples, limits, seed)
+        skills = cross_validate(summary, examples, limits, seed)
         levels, effort = summary.scales.feature_levels(summary.pca), skills.between(*EFFORTS)
         # Texture's features include the colours, so if it predicts worse it has learnt by heart.
-        caution = float(np.clip(skills.appearance / max(skills.texture, 0.01), 1, 1.5)) ** 2
+        noise_scale = float(np.clip(skills.appearance / max(skills.texture, 0.01), 1, 1.5)) ** 2
         features, classes = examples.features, examples.classes
-        network = Network.trained(features, classes, levels, seed, effort, caution)
+        network = Network.trained(features, classes, levels, seed, effort, noise_scale)
         # An object's colours are too few in its strokes for its size to be told from them.
         power = SHARE_POWER * (1 - skills.trust)
         network = network.shifted(
@@ -83,7 +83,7 @@ class FusedClassifier:
             return self.unguided(), None
         seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]
         rounds = 1 + round((ROUNDS[overview.shape[0] > 1] - 1) * self.skills.trust)
-        near, table = distance.spread(overview, self.histogram, seeds, rounds)
+        near, table = distance.alternate(overview, self.histogram, seeds, rounds)
         near = overview.unflattened(near - near.max(0)) * np.float32(
             self.skills.weights["distance"]
         )
@@ -91,7 +91,7 @@ class FusedClassifier:
 
     def unguided(self) -> Scorer:
         alone = dataclasses.replace(
-            self, skills=Skills(self.skills.appearance, self.skills.texture)
+            self, skills=CueScores(self.skills.appearance, self.skills.texture)
         )
         return Scorer(alone, appearance.shares(self.histogram.counts(self.classes)))
 
@@ -109,7 +109,7 @@ class FusedClassifier:
     def from_dict(cls, fields: dict[str, Any], classes: int) -> FusedClassifier:
         pca, network = PrincipalComponents(**fields["mixing"]), Network(**fields["network"])
         scales, histogram = Scales.checked(fields["aspect"]), SparseHistogram(**fields["tally"])
-        skills, contrast = Skills(**fields["skills"]), float(fields["contrast"])
+        skills, contrast = CueScores(**fields["skills"]), float(fields["contrast"])
         shares = skills.trust, skills.appearance, skills.texture, skills.distance or 0
         if not (all(0 <= value <= 1 for value in shares) and 0 < contrast < 1e6):
             raise ValueError("a setting is out of range")
@@ -127,7 +127,7 @@ def _class_shares(scores: np.ndarray) -> np.ndarray:
     return shares
 
 
-def smoothing(scales: Scales, skills: Skills, contrast: float) -> Path:
+def smoothing(scales: Scales, skills: CueScores, contrast: float) -> Path:
     reach = skills.between(*REACHES[scales.solid])
     reaches = tuple(round(reach * part, 3) for part in scales.aspect)
     depth, *across = (round(1.6 * each) for each in reaches)
@@ -137,7 +137,7 @@ def smoothing(scales: Scales, skills: Skills, contrast: float) -> Path:
 
 def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
     """Of any model with these scales."""
-    filtered = smoothing(scales, Skills(1, 1, 1, 1), 1).halo(voxel)
+    filtered = smoothing(scales, CueScores(1, 1, 1, 1), 1).halo(voxel)
     return tuple(np.add(scales.halo, filtered).tolist())
 
 
@@ -201,18 +201,18 @@ class Scorer:
         by_colour, by_texture = (
             np.float32(model.skills.weights[name]) for name in ("appearance", "texture")
         )
-        table = by_colour * np.log(self.table + np.float32(np.exp(-VETO)))
+        table = by_colour * np.log(self.table + np.float32(np.exp(-MAX_PENALTY)))
 
         def fuse(colours: np.ndarray, scores: np.ndarray, *near: np.ndarray) -> np.ndarray:
-            total = sum(near, _vetoed(scores) * by_texture)
+            total = sum(near, _capped(scores) * by_texture)
             total += table.take(model.histogram.cells(colours), 1)
-            return _vetoed(total) * np.float32(SHARPNESS)
+            return _capped(total) * np.float32(SHARPNESS)
 
         scores = space.scores(model.network.first, model.network.second, wanted)
         layers = in_pieces(fuse, model.classes, colours, scores, *([] if near is None else [near]))
         return layers, colours
 
 
-def _vetoed(layers: np.ndarray) -> np.ndarray:
+def _capped(layers: np.ndarray) -> np.ndarray:
     """NaN, for a voxel that does not count, becomes a number too."""
-    return np.fmax(layers - layers.max(0), np.float32(-VETO))
+    return np.fmax(layers - layers.max(0), np.float32(-MAX_PENALTY))

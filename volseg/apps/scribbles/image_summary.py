@@ -69,8 +69,8 @@ def drawn(
     inputs: Inputs, scales: Scales, seed: int, runner: Runner, distinct: int = 2
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Flat places of valid voxels, their values (C, n), and those a little further along x."""
-    reach = tuple(part**2 for part in scales.aspect)
-    tiles = sampling.draw(inputs, inputs.sources()["image"], distinct, reach, seed, runner)
+    weights = tuple(part**2 for part in scales.aspect)
+    tiles = sampling.draw(inputs, inputs.sources()["image"], distinct, weights, seed, runner)
     few = tiles[:SAMPLE_TILES]
     if len(distinct_values(few, len(few[0].values), distinct)) == distinct:
         tiles = few

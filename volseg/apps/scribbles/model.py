@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from volseg.apps.scribbles.fused import FusedClassifier
-from volseg.apps.scribbles.paper import Paper
+from volseg.apps.scribbles.paper import PaperClassifier
 from volseg.apps.scribbles.strokes import MAX_LABEL
 from volseg.apps.stored_model import SCRIBBLES_FORMAT, StoredModel
 from volseg.errors import InputError
 
-METHODS: dict[str, Any] = {"auto": FusedClassifier, "msl": Paper}
+METHODS: dict[str, Any] = {"auto": FusedClassifier, "msl": PaperClassifier}
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class ScribbleModel(StoredModel):
     format = SCRIBBLES_FORMAT
     labels: tuple[int, ...]
     names: tuple[str, ...]
-    learnt: FusedClassifier | Paper
+    learnt: FusedClassifier | PaperClassifier
 
     @property
     def method(self) -> str:
-        return "msl" if isinstance(self.learnt, Paper) else "auto"
+        return "msl" if isinstance(self.learnt, PaperClassifier) else "auto"
 
     @property
     def channels(self) -> int:
@@ -42,14 +42,14 @@ class ScribbleModel(StoredModel):
     @property
     def weights(self) -> dict[str, float]:
         """Each source's share on the painted image. For msl, the paper's confidence factors."""
-        if isinstance(self.learnt, Paper):
+        if isinstance(self.learnt, PaperClassifier):
             return dict(zip(self.learnt.sources.names, self.learnt.confidences, strict=True))
         weights = self.learnt.skills.weights
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
     def with_confidences(self, confidences: Mapping[str, float]) -> ScribbleModel:
         """For msl: with other `weights`, which are 0 where not given. ``{"colour": 1}`` is one."""
-        if not isinstance(self.learnt, Paper):
+        if not isinstance(self.learnt, PaperClassifier):
             raise InputError("Only a model of the method msl has confidences to set.")
         given = [float(confidences.get(name, 0)) for name in self.weights]
         if set(confidences) - set(self.weights) or min(given) < 0 or not 0 < sum(given) < math.inf:

@@ -35,7 +35,7 @@ class Network(ArrayValue):
         levels: np.ndarray,
         seed: int,
         effort: float = 1.0,
-        caution: float = 1.0,
+        noise_scale: float = 1.0,
     ) -> Network:
         """From features (n, F) at these levels (F,), with classes (n,) from 0 that all occur.
 
@@ -54,7 +54,9 @@ class Network(ArrayValue):
         centre, spread = probe.mean((0, 1)), np.maximum(probe.std((0, 1)), LEAST_SPREAD)
         within = np.maximum(np.sqrt(probe.var(0).mean(0)), LEAST_SPREAD)
         scarcity = (1000 / np.exp(np.log(sizes).mean())) ** 0.5
-        widths = caution * NOISE * within / spread * 2.0 ** ((levels - 3) * NOISE_GROWTH) * scarcity
+        widths = (
+            noise_scale * NOISE * within / spread * 2.0 ** ((levels - 3) * NOISE_GROWTH) * scarcity
+        )
         noise = _unit_noise(width) * widths.astype(np.float32)
         weights = random.normal(0, 0.1, (width + 1 + count, LANES)).astype(np.float32)
         batches = draws.ravel()[: steps * BATCH].reshape(steps, BATCH)

@@ -24,19 +24,19 @@ from volseg.stats.histogram import FLOOR, MAX_CELLS, MAX_CHANNELS, Histogram
 
 BINS, STIFFNESS, TENSOR_SCALE = 64, 20.0, 2.0
 PAIRS = "zz", "zy", "zx", "yy", "yx", "xx"  # the order of `structure_tensor`
-VOXEL_BYTES = 200  # that `Sources.images` needs
+VOXEL_BYTES = 200  # that `FeatureSets.images` needs
 PIECE_VOXELS = 2**19
 
 
 @dataclass(frozen=True)
-class Sources:
+class FeatureSets:
     """The paper's feature sets (eq. 25 to 28): the colours, then each entry of their tensors."""
 
     pca: PrincipalComponents
     scales: Scales
 
     @classmethod
-    def of(cls, values: np.ndarray, scales: Scales) -> Sources:
+    def of(cls, values: np.ndarray, scales: Scales) -> FeatureSets:
         """From a sample (C, n). More than three channels give way to their principal components."""
         count = len(values)
         if count > MAX_CHANNELS:
@@ -90,8 +90,8 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Paper:
-    sources: Sources
+class PaperClassifier:
+    sources: FeatureSets
     histograms: tuple[SparseHistogram, ...]
     confidences: tuple[float, ...]
     filter: Filter
@@ -100,12 +100,12 @@ class Paper:
     @classmethod
     def learnt(
         cls,
-        sources: Sources,
+        sources: FeatureSets,
         limits: np.ndarray,
         features: np.ndarray,
         classes: np.ndarray,
         filter: Filter,
-    ) -> Paper:
+    ) -> PaperClassifier:
         count, parts = int(classes.max()) + 1, np.split(features.T, len(limits))
         histograms = [
             SparseHistogram.of(v, classes, ends, BINS)
@@ -160,8 +160,10 @@ class Paper:
         }
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any], classes: int) -> Paper:
-        sources = Sources(PrincipalComponents(**fields["mixing"]), Scales.checked(fields["aspect"]))
+    def from_dict(cls, fields: dict[str, Any], classes: int) -> PaperClassifier:
+        sources = FeatureSets(
+            PrincipalComponents(**fields["mixing"]), Scales.checked(fields["aspect"])
+        )
         histograms = tuple(SparseHistogram(**each) for each in fields["tallies"])
         confidences = tuple(map(float, fields["confidences"]))
         if not len(histograms) == len(confidences) == len(sources.names):

@@ -15,7 +15,7 @@ from volseg.apps.scribbles.fused import EXAMPLES, FusedClassifier, Scorer
 from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.model import METHODS, ScribbleModel
 from volseg.apps.scribbles.overview import Overview
-from volseg.apps.scribbles.paper import Paper
+from volseg.apps.scribbles.paper import PaperClassifier
 from volseg.apps.scribbles.texture import Scales
 from volseg.apps.scribbles.weighing import Examples
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
@@ -76,7 +76,7 @@ class AppliedModel:
     """A model of scribbles, with what applies it to one image."""
 
     model: ScribbleModel
-    scorer: Scorer | Paper
+    scorer: Scorer | PaperClassifier
     near: Interpolated | None = None  # how near each class's strokes are
 
 
@@ -161,7 +161,7 @@ class Scribbling(Recipe[AppliedModel]):
 
     def _filter(self, model: ScribbleModel | None) -> Filter:
         """Of the method msl."""
-        if self.asked.filter is None and model and isinstance(model.learnt, Paper):
+        if self.asked.filter is None and model and isinstance(model.learnt, PaperClassifier):
             return model.learnt.filter
         stiffness = tuple(paper.STIFFNESS * part**2 for part in Scales.of(self.voxel).aspect)
         return self.asked.filter or Membrane(stiffness)
@@ -178,7 +178,7 @@ class Scribbling(Recipe[AppliedModel]):
         if isinstance(self.teacher, Scribbles):
             sources["strokes"] = self.teacher.strokes
         if self.asked.method == "msl":
-            tensor = paper.Sources.of(np.zeros((1, 1)), scales).halo
+            tensor = paper.FeatureSets.of(np.zeros((1, 1)), scales).halo
             halo = tuple(np.add(tensor, self._filter(model).checked_halo(voxel)).tolist())
             per_voxel = paper.VOXEL_BYTES + 16 * count
             fixed = 32 * count * paper.BINS ** min(image.channels, 3)
@@ -219,14 +219,16 @@ class Lesson:
 
     def by_paper(self, scales: Scales, filter: Filter, runner: Runner) -> AppliedModel:
         sources = self.inputs.sources()
-        features = paper.Sources.of(
+        features = paper.FeatureSets.of(
             image_summary.drawn(self.inputs, scales, self.seed, runner)[1], scales
         )
         found = image_summary.features_at(
             sources, self.places, features.at, features.halo, paper.VOXEL_BYTES, runner
         )
         examples, limits = self._examples(found), features.limits(sources, runner)
-        learnt = Paper.learnt(features, limits, examples.features, examples.classes, filter)
+        learnt = PaperClassifier.learnt(
+            features, limits, examples.features, examples.classes, filter
+        )
         return AppliedModel(self._model(learnt), learnt)
 
     def by_default(self, known: ImageSummary, features: np.ndarray) -> AppliedModel:
@@ -252,7 +254,7 @@ class Lesson:
             warn(f"Most strokes in {name} lie {where} voxels that are not finite, and are ignored.")
         return Examples(self.points, self.classes, features)[usable]
 
-    def _model(self, learnt: FusedClassifier | Paper) -> ScribbleModel:
+    def _model(self, learnt: FusedClassifier | PaperClassifier) -> ScribbleModel:
         names = describe_classes(self.labels, self.scribbles.strokes.names)["names"]
         return ScribbleModel(self.labels, tuple(names), learnt)
 
@@ -261,7 +263,7 @@ class Lesson:
 class Labelling:
     """The block function. Besides the image, it reads any "strokes" and their "nearness"."""
 
-    scorer: Scorer | Paper
+    scorer: Scorer | PaperClassifier
     voxel: Voxel
     labels: tuple[int, ...]
     names: tuple[str, ...]

@@ -39,7 +39,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Skills:
+class CueScores:
     """Each source's mean recall of the classes, on a scale from 0 for chance to 1."""
 
     appearance: float
@@ -61,7 +61,9 @@ class Skills:
         return {name: self.between(*WEIGHTS[name]) * skill / best for name, skill in skills.items()}
 
 
-def held_out(summary: ImageSummary, examples: Examples, limits: np.ndarray, seed: int) -> Skills:
+def cross_validate(
+    summary: ImageSummary, examples: Examples, limits: np.ndarray, seed: int
+) -> CueScores:
     """Train without a part of every class's strokes, and predict that part."""
     count, overview = int(examples.classes.max()) + 1, summary.overview
     members = [np.flatnonzero(examples.classes == label) for label in range(count)]
@@ -93,9 +95,9 @@ def held_out(summary: ImageSummary, examples: Examples, limits: np.ndarray, seed
             guesses[2, unseen] = near[:, overview.cells_of(examples.points[unseen])].argmax(0)
     skills = [_skill(guess[fold >= 0], examples.classes[fold >= 0], count) for guess in guesses]
     if not overview:
-        return Skills(skills[0], skills[1])
+        return CueScores(skills[0], skills[1])
     lead = skills[2] - skills[1] + (PHOTOGRAPH_MARGIN if photograph else MARGIN)
-    return Skills(skills[0], skills[1], skills[2], 1 / (1 + math.exp(-lead / TRUST_WIDTH)))
+    return CueScores(skills[0], skills[1], skills[2], 1 / (1 + math.exp(-lead / TRUST_WIDTH)))
 
 
 def _skill(guesses: np.ndarray, classes: np.ndarray, count: int) -> float:

@@ -17,7 +17,7 @@ from volseg.core import regions
 from volseg.core.frame import LANES, aligned
 from volseg.core.regions import Region, Shape
 
-TILE_COLUMNS = 1024
+STRIP_COLUMNS = 1024
 Terms = tuple[tuple[float, float], ...]  # of a cost: each difference's factor, and its cap
 
 
@@ -31,15 +31,15 @@ class FilterStep:
     path: float  # the sum of the guide's jumps on the way at which that weight falls by e
     contrast: float  # and the difference between the two ends at which it does
     cap: float = 0.0  # the most by which a cost then passes the best; 0 for no limit
-    tilt: int = 0  # the neighbours may also lie this many layers above and below, on a slant
-    price: float = 0.0  # which costs this much more, times their share
+    slant: int = 0  # the neighbours may also lie this many layers above and below, on a slant
+    penalty: float = 0.0  # which costs this much more, times their share
 
     @property
-    def rule(self) -> tuple[float, ...]:
-        return self.weight, 1 / self.path, 1 / self.contrast, self.cap, self.tilt, self.price
+    def settings(self) -> tuple[float, ...]:
+        return self.weight, 1 / self.path, 1 / self.contrast, self.cap, self.slant, self.penalty
 
 
-def reach_of(stages: Sequence[FilterStep]) -> Shape:
+def halo_of(stages: Sequence[FilterStep]) -> Shape:
     return tuple(sum(stage.step for stage in stages if stage.axis == axis) for axis in (0, 1))
 
 
@@ -48,17 +48,17 @@ class Cascade:
     stages: tuple[FilterStep, ...]
 
     @property
-    def reach(self) -> Shape:
-        return reach_of(self.stages)
+    def halo(self) -> Shape:
+        return halo_of(self.stages)
 
     def workspace(self, count: int, width: int) -> int:
         """The bytes of the rows that are held."""
-        rows = 2 * self.reach[0] + len(self.stages) + 1
-        return 4 * rows * count * self._ring_width(min(width, TILE_COLUMNS))
+        rows = 2 * self.halo[0] + len(self.stages) + 1
+        return 4 * rows * count * self._ring_width(min(width, STRIP_COLUMNS))
 
     def _ring_width(self, columns: int) -> int:
         # An odd number of cache lines keeps the layers from sharing the cache's sets.
-        return (math.ceil((columns + 2 * self.reach[1]) / LANES) + 4) * LANES + 16
+        return (math.ceil((columns + 2 * self.halo[1]) / LANES) + 4) * LANES + 16
 
     def voted(
         self, votes: np.ndarray, cap: float, count: int, guide: Guide, wanted: Region
@@ -81,20 +81,20 @@ class Cascade:
         canvas = guide.canvas
         found, result = canvas.new(2, 0), np.full((2, *canvas.shape), np.nan, np.float32)
         moves = np.array([(1, 0), *((s.axis, s.step) for s in self.stages)])
-        rules = [(0,) * 6, *(s.rule for s in self.stages)]
+        table = [(0,) * 6, *(s.settings for s in self.stages)]
         down, across = (moves[:, 1] * (moves[:, 0] == axis) for axis in (0, 1))
         held = 2 * np.append(down[1:], 0) + 1
         (width,) = regions.extent(wanted[1:])
-        columns = math.ceil(width / math.ceil(width / TILE_COLUMNS))
+        columns = math.ceil(width / math.ceil(width / STRIP_COLUMNS))
         rings = aligned((held.sum(), len(shifts) * self._ring_width(columns)))
         column = aligned((len(shifts) + 2, LANES), WORST)
-        margins = self.reach - np.stack([down.cumsum(), across.cumsum()], 1)
+        margins = self.halo - np.stack([down.cumsum(), across.cumsum()], 1)
         for part in regions.cells(wanted[1:], [columns], [wanted[1].start]):
-            tile = (wanted[0], *part)
+            strip = (wanted[0], *part)
             start = (
-                part[0].start - self.reach[1]
+                part[0].start - self.halo[1]
             ) // LANES * LANES - LANES  # the rings' first column
-            boxes = [regions.widen(tile, margin, canvas.shape) for margin in margins.tolist()]
+            boxes = [regions.widen(strip, margin, canvas.shape) for margin in margins.tolist()]
             limits = [(y.start, y.stop, x.start - start, x.stop - start) for y, x in boxes]
             stages = np.column_stack([moves, limits, down.cumsum(), held.cumsum() - held, held])
             best_layers(
@@ -107,11 +107,11 @@ class Cascade:
                 canvas.stride,
                 canvas.start + start,
                 stages,
-                np.array(rules, np.float32),
+                np.array(table, np.float32),
                 rings,
                 column,
                 found,
             )
-            result[:, *tile] = canvas.voxels(found)[:, *tile]
+            result[:, *strip] = canvas.voxels(found)[:, *strip]
         np.copyto(result, np.nan, where=np.isnan(canvas.voxels(guide.colours[0])))
         return result

@@ -119,12 +119,17 @@ def _match(mine: Any, own: Any, other: Any, at: int, there: int, terms: Any) -> 
 
 
 @helper
-def _weight(guide: Any, jumps: Any, at: int, axis: int, stride: int, step: int, rule: Any) -> Any:
+def _weight(
+    guide: Any, jumps: Any, at: int, axis: int, stride: int, step: int, settings: Any
+) -> Any:
     """Of the link from `at` to `step` pixels further on. It is 0 across what is not seen."""
     path = splat(0)
     for tap in range(1, step + 1):
         path = path + load(jumps, (axis, at + tap * stride))
-    return falloff(path * rule[1] + _distance(guide, at, at + step * stride) * rule[2]) * rule[0]
+    return (
+        falloff(path * settings[1] + _distance(guide, at, at + step * stride) * settings[2])
+        * settings[0]
+    )
 
 
 @helper
@@ -159,7 +164,7 @@ def best_layers(
     stride: int,
     origin: int,
     stages: Any,
-    rules: Any,
+    table: Any,
     rings: Any,
     column: Any,
     result: Any,
@@ -178,7 +183,7 @@ def best_layers(
     for tick in range(stages[0, 2], stages[final, 3] + stages[final, 6]):
         for stage in range(final + 1):
             axis, step, top, bottom, left, right, lag, first, held = stages[stage]
-            y, rule = tick - lag, rules[stage]
+            y, settings = tick - lag, table[stage]
             if not top <= y < bottom:
                 continue
             target = first + y % held
@@ -207,21 +212,21 @@ def best_layers(
                             cost = minimum(_gap(number, splat(layer)), terms[0][1]) * weight
                             store(rings, (target, sink + layer * written), cost)
                     continue
-                behind = _weight(guide, jumps, at - step * away, axis, away, step, rule)
-                ahead = _weight(guide, jumps, at, axis, away, step, rule)
+                behind = _weight(guide, jumps, at - step * away, axis, away, step, settings)
+                ahead = _weight(guide, jumps, at, axis, away, step, settings)
                 share = 1 / (1 + behind + ahead)
                 behind, ahead = behind * share, ahead * share
-                best, plain = splat(WORST), rule[3] == 0 and stage < final
-                tilt, price = int(rule[4]), (behind + ahead) * rule[5]
+                best, plain = splat(WORST), settings[3] == 0 and stage < final
+                slant, penalty = int(settings[4]), (behind + ahead) * settings[5]
                 for layer in range(count):
                     place = source + layer * read
                     cost = load(rings, (above, place - across)) * behind
                     cost = cost + load(rings, (below, place + across)) * ahead
-                    if tilt and tilt <= layer < count - tilt:
-                        for shift in (tilt * read, -tilt * read):
+                    if slant and slant <= layer < count - slant:
+                        for shift in (slant * read, -slant * read):
                             slanted = load(rings, (above, place - across - shift)) * behind
                             slanted = slanted + load(rings, (below, place + across + shift)) * ahead
-                            cost = minimum(cost, slanted + price)
+                            cost = minimum(cost, slanted + penalty)
                     cost = cost + load(rings, (here, place)) * share
                     if plain:
                         store(rings, (target, sink + layer * written), cost)
@@ -231,7 +236,7 @@ def best_layers(
                 if stage == final:
                     _choose(column, count, best, result, at)
                 elif not plain:
-                    cap = splat(rule[3])
+                    cap = splat(settings[3])
                     for layer in range(count):
                         cost = minimum(load(column, (layer + 1, 0)) - best, cap)
                         store(rings, (target, sink + layer * written), cost)
@@ -245,7 +250,7 @@ def straighten(
     axis: int,
     away: int,
     step: int,
-    rule: Any,
+    settings: Any,
     starts: Any,
     result: Any,
 ) -> None:
@@ -254,9 +259,9 @@ def straighten(
     The second map says how firmly a value holds its place.
     """
     for at in starts:
-        behind = _weight(guide, jumps, at - step * away, axis, away, step, rule)
-        weight = minimum(behind, _weight(guide, jumps, at, axis, away, step, rule))
+        behind = _weight(guide, jumps, at - step * away, axis, away, step, settings)
+        weight = minimum(behind, _weight(guide, jumps, at, axis, away, step, settings))
         own, pair = load(maps, (0, at)), load(maps, (0, at - step * away))
         bend = unless_nan((pair + load(maps, (0, at + step * away))) * 0.5 - own, 0)
-        weight = weight * falloff(bend * bend * (1 / (rule[3] * rule[3])))
+        weight = weight * falloff(bend * bend * (1 / (settings[3] * settings[3])))
         store(result, (at,), own + bend * weight / (weight + load(maps, (1, at))))

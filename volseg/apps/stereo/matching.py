@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.stereo.canvas import Canvas, Guide
-from volseg.apps.stereo.cascade import Cascade, FilterStep, reach_of
+from volseg.apps.stereo.cascade import Cascade, FilterStep, halo_of
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 from volseg.stats.softmax import total
@@ -21,10 +21,10 @@ MATCHING = Cascade(
         FilterStep(Y, 1, 1.2, 110, 22),
         FilterStep(X, 2, 0.6, 55, 22, cap=0.8),
         FilterStep(X, 5, 0.6, 400, 15),
-        FilterStep(Y, 4, 0.3, 110, 15, cap=0.6, tilt=2, price=0.1),
-        FilterStep(X, 11, 0.6, 400, 7.5, tilt=1, price=0.05),
-        FilterStep(Y, 9, 0.6, 55, 15, cap=0.4, tilt=4, price=0.025),
-        FilterStep(X, 24, 1.2, 110, 7.5, tilt=2, price=0.04),
+        FilterStep(Y, 4, 0.3, 110, 15, cap=0.6, slant=2, penalty=0.1),
+        FilterStep(X, 11, 0.6, 400, 7.5, slant=1, penalty=0.05),
+        FilterStep(Y, 9, 0.6, 55, 15, cap=0.4, slant=4, penalty=0.025),
+        FilterStep(X, 24, 1.2, 110, 7.5, slant=2, penalty=0.04),
         FilterStep(X, 50, 0.6, 150, 7),
     )
 )
@@ -34,7 +34,7 @@ VOTING = Cascade(
         FilterStep(X, 1, 2, 20, 20),
         FilterStep(Y, 2, 0.25, 40, 20),
         FilterStep(X, 4, 1, 20, 20),
-        FilterStep(Y, 6, 1, 10, 20, tilt=3, price=0.15),
+        FilterStep(Y, 6, 1, 10, 20, slant=3, penalty=0.15),
         FilterStep(X, 11, 1, 40, 20),
     )
 )
@@ -53,13 +53,13 @@ FILLED_VOTE, VOTE_LEAD, VOTE_CAP = 0.2, 0.02, 3.0
 FIRMNESS, FIRMNESS_PER_LEAD = 0.33, 5.0
 SURE_LEAD = 0.1  # gives a confidence of a half
 SLOPE_SPAN = 40  # pixels of a surface from which its slope is taken
-FEATURE_REACH = 3
+FEATURE_HALO = 3
 STAGES = (*MATCHING.stages, *VOTING.stages, *STRAIGHTENING)
 TALLEST_STEP, LONGEST_STEP = (max(s.step for s in STAGES if s.axis == axis) for axis in (Y, X))
 
 
 @dataclass(frozen=True)
-class Matching:
+class CascadeMatcher:
     lowest: int
     count: int
 
@@ -68,16 +68,16 @@ class Matching:
         return max(abs(self.lowest), abs(self.lowest + self.count - 1))
 
     @property
-    def _fill_reach(self) -> int:
+    def _longest_gap(self) -> int:
         """Across the widest occlusion: by another surface, or by the edge of the view."""
         return max(self._farthest, self.count) + 16
 
     @property
     def halo(self) -> Shape:
-        rows, columns = reach_of(STAGES)
+        rows, columns = halo_of(STAGES)
         # A right pixel that checks ours has looked at left pixels up to `count` away from it.
-        columns += self._fill_reach + SLOPE_SPAN + max(self._farthest, self.count) + 1
-        return rows + FEATURE_REACH + 1, columns + FEATURE_REACH + 1
+        columns += self._longest_gap + SLOPE_SPAN + max(self._farthest, self.count) + 1
+        return rows + FEATURE_HALO + 1, columns + FEATURE_HALO + 1
 
     def workspace(self, width: int, channels: int) -> int:
         margins = (2 * TALLEST_STEP + 2) * width * self.workspace_per_pixel(width, channels)
@@ -95,15 +95,15 @@ class Matching:
 
         shape = left.shape[1:]
         canvas = Canvas(shape, TALLEST_STEP, max(LONGEST_STEP, self._farthest))
-        tidied = regions.widen(keep, [1 + reach for reach in reach_of(STRAIGHTENING)], shape)
-        voting = regions.widen(tidied, VOTING.reach, shape)
-        checked = regions.widen(voting, (0, self._fill_reach + SLOPE_SPAN), shape)
+        tidied = regions.widen(keep, [1 + halo for halo in halo_of(STRAIGHTENING)], shape)
+        voting = regions.widen(tidied, VOTING.halo, shape)
+        checked = regions.widen(voting, (0, self._longest_gap + SLOPE_SPAN), shape)
         layers, lead, answers, guide = self._match(canvas, left, right, checked)
 
         agreed, seen = np.zeros((2, *shape), bool)
         cross_check(layers, answers, self.lowest, TOLERANCE, agreed, seen)
         filled, lead = np.empty_like(layers), np.where(agreed, lead, 0)
-        fill(layers, agreed, self._fill_reach, SLOPE_SPAN, self.count - 1, filled)
+        fill(layers, agreed, self._longest_gap, SLOPE_SPAN, self.count - 1, filled)
 
         votes = canvas.holding([filled, FILLED_VOTE + lead / (lead + VOTE_LEAD)])
         voted = VOTING.voted(votes, VOTE_CAP, self.count, guide, tidied)
@@ -152,7 +152,7 @@ def _straightened(layers: np.ndarray, firmness: np.ndarray, guide: Guide) -> np.
     maps[:1] = canvas.median(maps[:1])
     for stage in STRAIGHTENING:
         along = stage.axis, 1 if stage.axis == X else canvas.stride, stage.step
-        rule = np.array(stage.rule, np.float32)
-        straighten(maps, guide.colours, guide.jumps, *along, rule, canvas.starts, spare)
+        settings = np.array(stage.settings, np.float32)
+        straighten(maps, guide.colours, guide.jumps, *along, settings, canvas.starts, spare)
         maps[0] = spare
     return canvas.voxels(maps[0])

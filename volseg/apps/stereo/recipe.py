@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.stereo.matching import Matching
+from volseg.apps.stereo.matching import CascadeMatcher
 from volseg.apps.stereo.paper import BINS, MIN_SUPPORT, LabelCounts, PaperMatcher
 from volseg.apps.stereo.settings import Settings
 from volseg.apps.stereo.views import Exposure
@@ -39,7 +39,7 @@ PAPER_COPIES = 7
 @dataclass(frozen=True)
 class StereoModel:
     exposure: Exposure
-    matcher: Matching | PaperMatcher
+    matcher: CascadeMatcher | PaperMatcher
 
 
 @dataclass(frozen=True)
@@ -140,12 +140,12 @@ class Stereo(Recipe[StereoModel]):
         return pruning + refining if self.settings.refine else pruning
 
     @property
-    def _full_range(self) -> Matching | PaperMatcher:
+    def _full_range(self) -> CascadeMatcher | PaperMatcher:
         """The matcher that tries every disparity."""
         lowest, highest = map(int, self._span)
         if self.settings.method == "paper":
             return PaperMatcher(tuple(range(lowest, highest + 1)))
-        return Matching(lowest, highest - lowest + 1)
+        return CascadeMatcher(lowest, highest - lowest + 1)
 
     def _count(self, model: StereoModel, runner: Runner) -> tuple[Pass[LabelCounts], Cells]:
         """A pass over the whole pair. Counts are the same however it is cut."""
@@ -159,7 +159,7 @@ class Stereo(Recipe[StereoModel]):
     def outline(self) -> JobOutline:
         return self._outline(self._full_range)
 
-    def _outline(self, matcher: Matching | PaperMatcher) -> JobOutline:
+    def _outline(self, matcher: CascadeMatcher | PaperMatcher) -> JobOutline:
         sources, width = self.inputs.sources(), self.grid.shape[3]
         per_voxel = 8 * sources["image"].channels + sources["image"].voxel_bytes
         if isinstance(matcher, PaperMatcher):

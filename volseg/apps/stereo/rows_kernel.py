@@ -47,19 +47,19 @@ def _slope(layers: Any, agreed: Any, start: int, direction: int, span: int) -> f
 
 
 @kernel
-def fill(layers: Any, agreed: Any, reach: int, span: int, highest: int, filled: Any) -> None:
+def fill(layers: Any, agreed: Any, longest_gap: int, span: int, highest: int, filled: Any) -> None:
     """Continue into each other pixel the farther of the agreed surfaces beside it in its row."""
     rows, columns = layers.shape
     filled[:] = np.inf
     for y in range(rows):
         row, sure = layers[y], agreed[y]
         for direction in (1, -1):
-            last, slope = -2 * direction * (columns + reach), 0.0
+            last, slope = -2 * direction * (columns + longest_gap), 0.0
             for x in range(columns) if direction > 0 else range(columns - 1, -1, -1):
                 gap = abs(x - last)
                 if sure[x]:
                     last, filled[y, x] = x, row[x]
-                elif gap <= reach:
+                elif gap <= longest_gap:
                     if gap <= SLOPE_GAP:  # Over a short way the slope makes no difference.
                         slope = (
                             _slope(row, sure, last, -direction, span) if gap == SLOPE_GAP else 0.0

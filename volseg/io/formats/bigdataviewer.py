@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from volseg.io.formats.reader import Stored, set_axis
-from volseg.io.formats.values import Decoded, as_unsigned
+from volseg.io.formats.reader import StoredImage, set_axis
+from volseg.io.formats.values import DecodedReader, as_unsigned
 
 _CELLS = re.compile(r"/?t\d{5,}/s(?P<setup>\d{2,})/(?P<level>\d+)/cells")
 
@@ -18,7 +18,7 @@ def views(keys: list[str]) -> list[str]:
     return [key for key in keys if (found := _CELLS.fullmatch(key)) and found["level"] == "0"]
 
 
-def describe(stored: Stored, file: Any, key: str, path: Path) -> None:
+def describe(stored: StoredImage, file: Any, key: str, path: Path) -> None:
     """Add what the layout says of the dataset at `key`, if it is one of its images."""
     if not (found := _CELLS.fullmatch(key)) or len(stored.axes) != 3:
         return
@@ -26,7 +26,7 @@ def describe(stored: Stored, file: Any, key: str, path: Path) -> None:
     # Java has no unsigned types. Files that name no type hold uint16 in the bits of int16.
     stated = np.asarray(getattr(setup, "attrs", {}).get("dataType", "uint16")).astype(str).item()
     if stored.reader.dtype.kind == "i" and stated == f"uint{8 * stored.reader.dtype.itemsize}":
-        stored.reader = Decoded(stored.reader, as_unsigned)
+        stored.reader = DecodedReader(stored.reader, as_unsigned)
     xml = path.with_suffix(".xml")
     setups = ElementTree.parse(xml).iterfind(".//ViewSetup") if xml.exists() else ()
     for view in setups:

@@ -14,7 +14,14 @@ from volseg.core.regions import Region
 from volseg.errors import InputError
 from volseg.io.dims import axis_letters
 from volseg.io.formats import bigdataviewer
-from volseg.io.formats.reader import RAW_COST, Reader, Stored, choose, optional_module, truncated
+from volseg.io.formats.reader import (
+    RAW_COST,
+    Reader,
+    StoredImage,
+    choose,
+    optional_module,
+    truncated,
+)
 from volseg.io.formats.values import with_cf
 
 
@@ -197,7 +204,7 @@ def _check_filters(array: Any, name: str) -> None:
             )
 
 
-def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> StoredImage:
     with _open(path) as file:
         # An image that has several names is listed under one, but can be asked for by any.
         if dataset is None or not _is_image(file.get(dataset)):
@@ -207,7 +214,7 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
             if "axistags" in array.attrs:  # ilastik's
                 labels = [axis["key"] for axis in json.loads(array.attrs["axistags"])["axes"]]
             reader = with_cf(_Dataset(path, array, name), array.attrs)
-            stored = Stored(reader, axis_letters(labels), "HDF5")
+            stored = StoredImage(reader, axis_letters(labels), "HDF5")
             if "element_size_um" in array.attrs:  # Fiji's
                 sizes = [float(str(size)) for size in array.attrs["element_size_um"][::-1]]
                 stored.step, stored.unit = dict(zip("xyz", sizes, strict=False)), "micrometer"

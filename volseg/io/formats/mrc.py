@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from volseg.errors import InputError
-from volseg.io.formats.reader import Gzipped, Raw, Reader, Stored, optional_module
-from volseg.io.formats.values import Decoded, shift_sign
+from volseg.io.formats.reader import GzipReader, RawReader, Reader, StoredImage, optional_module
+from volseg.io.formats.values import DecodedReader, shift_sign
 
 _IMOD_STAMP, _IMOD_OFFSET = 1146047817, 152
 _IMOD_SIGNED_BYTES, _IMOD_STANDARD_ORIGIN = 1, 4  # bits of its flags
 _STANDARD_VERSIONS = range(20140, 21000)  # a year and a digit; older files hold anything there
 
 
-def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> StoredImage:
     mrcfile = optional_module("mrcfile", "mrc", path)
     with mrcfile.open(path, header_only=True, permissive=True) as file:
         header, sizes = file.header, file.voxel_size
@@ -28,12 +28,12 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
         dtype = np.dtype("uint8")
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     axes = "".join("xyz"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "zyx"
-    kind = Gzipped if path.suffix.lower() == ".gz" else Raw
+    kind = GzipReader if path.suffix.lower() == ".gz" else RawReader
     reader: Reader = kind(path, header.nbytes + int(header.nsymbt), shape, dtype)
     # IMOD takes 128 off every byte that it writes, which puts all of a mask's labels below zero.
     if dtype == np.int8 and imod_flags is not None and header.dmin == -128 and header.dmax < 0:
-        reader = Decoded(reader, shift_sign)
-    stored = Stored(reader, ("t" + axes)[-len(shape) :], "MRC")
+        reader = DecodedReader(reader, shift_sign)
+    stored = StoredImage(reader, ("t" + axes)[-len(shape) :], "MRC")
     stored.step = {dim: size for dim in "zyx" if (size := float(str(sizes[dim]))) > 0}
     stored.origin = _origin(header, imod_flags, axes, stored.step)
     stored.unit = "angstrom" if stored.step else None

@@ -15,7 +15,7 @@ from volseg.core.grid import Grid, World, as_matrix
 from volseg.core.units import unit_name, unit_ratio
 from volseg.engine.job import Output
 from volseg.errors import InputError, warn
-from volseg.io.formats.reader import Gzipped, Raw, Stored
+from volseg.io.formats.reader import GzipReader, RawReader, StoredImage
 from volseg.io.record import stored_names
 
 _UNITS = {"meter": "meter", "millimeter": "mm", "micrometer": "micron"}
@@ -26,7 +26,7 @@ _RECORD_KEY = "volseg"
 _ALIGNED = 2
 
 
-def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> StoredImage:
     if path.name.lower().endswith((".img", ".img.gz")):
         # nibabel would say only that it does not know the file type.
         header_name = nib.Nifti1Pair.filespec_to_file_map(path)["header"].filename
@@ -49,8 +49,8 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
         names = ("red", "green", "blue", "alpha")[: len(dtype.names)]
         shape, axes, dtype = (*shape, len(names)), axes + "c", dtype[0]
     data = Path(proxy.file_like)
-    kind = Gzipped if data.name.lower().endswith((".gz", ".mgz")) else Raw
-    stored = Stored(
+    kind = GzipReader if data.name.lower().endswith((".gz", ".mgz")) else RawReader
+    stored = StoredImage(
         kind(data, proxy.offset, shape, dtype, 2 if names else 1),
         axes,
         "NIfTI" if is_nifti else "MGH" if isinstance(image, nib.MGHImage) else "Analyze",

@@ -8,7 +8,7 @@ import numpy as np
 
 from volseg.errors import InputError
 from volseg.io.dims import axis_letters
-from volseg.io.formats.reader import Stored, set_axis
+from volseg.io.formats.reader import StoredImage, set_axis
 
 _AXIS_TYPES = {"time": "t", "channel": "c"}
 _AXIS_ALIGNED = {"identity", "scale", "translation"}
@@ -23,7 +23,7 @@ def version_of(ome: dict[str, Any], name: str) -> str:
     return version
 
 
-def describe(stored: Stored, group: Any, ome: dict[str, Any], level: int, name: str) -> None:
+def describe(stored: StoredImage, group: Any, ome: dict[str, Any], level: int, name: str) -> None:
     image = ome["multiscales"][0]
     own = image["datasets"][level].get("coordinateTransformations", [])
     shared, axes = image.get("coordinateTransformations", []), image.get("axes", "tczyx")

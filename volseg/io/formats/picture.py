@@ -16,7 +16,7 @@ from volseg.core.units import format_shape
 from volseg.engine.job import Output
 from volseg.engine.runner import BASE_BYTES
 from volseg.errors import InputError
-from volseg.io.formats.reader import Reader, Stored
+from volseg.io.formats.reader import Reader, StoredImage
 from volseg.io.formats.upright import upright
 from volseg.io.output.shards import SLAB_BYTES
 from volseg.io.record import restore_grid
@@ -81,7 +81,7 @@ class _Animation(_Picture):
         return result
 
 
-def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> StoredImage:
     with _open(path) as image:
         if image.width * image.height > MAX_PIXELS:
             raise InputError(
@@ -90,7 +90,7 @@ def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> S
             )
         animated = image.format == "PNG" and image.n_frames - image.default_image > 1
         reader = (_Animation if animated else _Picture)(path, image)
-        stored = Stored(
+        stored = StoredImage(
             reader,
             "?" * animated + "yx" + "c" * (reader.bands > 1),
             image.format,

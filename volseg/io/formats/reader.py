@@ -59,7 +59,7 @@ class Reader(ABC):
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.paths)]
 
 
-class Wrapper(Reader):
+class ReaderWrapper(Reader):
     """A reader that changes or checks what another reads."""
 
     def __init__(self, parent: Reader) -> None:
@@ -87,7 +87,7 @@ class Wrapper(Reader):
         return self.parent.fingerprint()
 
 
-class Loaded(Reader):
+class ArrayReader(Reader):
     """An array that is already in memory, or any object that NumPy's slicing works on."""
 
     cost = 0.0
@@ -108,7 +108,7 @@ class Loaded(Reader):
 
 
 @dataclass
-class Stored:
+class StoredImage:
     """An image as its file describes it. Axes are letters of "tczyx", or "?" when unnamed."""
 
     reader: Reader
@@ -133,7 +133,7 @@ class Stored:
     fingerprint: Any = None  # of the original, when the reader's file is a copy
 
 
-class Raw(Reader):
+class RawReader(Reader):
     """Uncompressed values in C order, at an offset in a file."""
 
     cost = RAW_COST
@@ -179,7 +179,7 @@ class Raw(Reader):
         return result
 
 
-class Gzipped(Raw):
+class GzipReader(RawReader):
     sequential = True
     cost = 3.0
     _file: BinaryIO | None = None
@@ -189,7 +189,7 @@ class Gzipped(Raw):
 
     @contextlib.contextmanager
     def in_order(self) -> Iterator[Reader]:
-        twin = Gzipped(self.paths[0], self.offset, self.shape, self.dtype)
+        twin = GzipReader(self.paths[0], self.offset, self.shape, self.dtype)
         with self._open() as twin._file:
             yield twin
 
@@ -251,7 +251,12 @@ def even_step(
 
 
 def set_axis(
-    stored: Stored, dim: str, origin: float, step: float, unit_text: object, assumed: bool = False
+    stored: StoredImage,
+    dim: str,
+    origin: float,
+    step: float,
+    unit_text: object,
+    assumed: bool = False,
 ) -> None:
     """Place one axis. Lengths are converted to the unit of the first axis that has one."""
     unit, ratio = unit_name(unit_text), 1.0

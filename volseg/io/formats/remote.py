@@ -15,9 +15,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 from volseg.core import regions
 from volseg.errors import InputError
 from volseg.io.formats import zarr_input
-from volseg.io.formats.reader import Loaded, Stored
+from volseg.io.formats.reader import ArrayReader, StoredImage
 from volseg.io.formats.retries import is_denied, retried
-from volseg.io.formats.watched import Watched
+from volseg.io.formats.watched import WatchedReader
 from volseg.io.formats.zarr_remote import RemoteStore
 from volseg.io.paths import ZARR_MARKERS, ZIPPED, split_suffix
 from volseg.io.scratch import Scratch
@@ -25,7 +25,9 @@ from volseg.io.scratch import Scratch
 type LocalFile = tuple[Path, str | None]  # a path, with its SHA-256 if it is a downloaded copy
 
 
-def fetch(url: str, level: int, dataset: str | None, scratch: Path | None) -> Stored | LocalFile:
+def fetch(
+    url: str, level: int, dataset: str | None, scratch: Path | None
+) -> StoredImage | LocalFile:
     """The Zarr image at a URL, or else a file on this machine for the caller to open."""
     # S3 wants a request to a public bucket unsigned, unless the user has valid credentials.
     on_s3 = re.search(r"(^|::)s3a?://", url)
@@ -47,7 +49,7 @@ def _options(url: str, for_s3: dict[str, Any]) -> dict[str, Any]:
 
 def _fetch(
     url: str, level: int, dataset: str | None, scratch: Path | None, signing: dict[str, bool]
-) -> Stored | LocalFile:
+) -> StoredImage | LocalFile:
     try:
         system, path = fsspec.url_to_fs(url, **_options(url, signing))
     except (ImportError, ValueError) as error:
@@ -61,7 +63,7 @@ def _fetch(
         store = RemoteStore.from_url(url, options, read_only=True)
         stored = zarr_input.read(store, url, level, dataset)
         if isinstance(system, MemoryFileSystem):  # Other processes would see an empty store.
-            stored.reader = Loaded(stored.reader.read(regions.whole(stored.reader.shape)))
+            stored.reader = ArrayReader(stored.reader.read(regions.whole(stored.reader.shape)))
         return stored
     try:
         size = retried(system.size)(path)
@@ -81,7 +83,7 @@ def _fetch(
         return copy, hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Stored:
+def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> StoredImage:
     """The outermost Zarr store in an archive, which may have been zipped with its folder."""
     with zipfile.ZipFile(path) as archive:
         members = map(PurePosixPath, archive.namelist())
@@ -91,7 +93,7 @@ def open_zipped(path: Path, name: str, level: int, dataset: str | None) -> Store
     outermost = min(roots, key=len)
     url = f"zip://{'/'.join(outermost)}::{path}"
     stored = zarr_input.read(RemoteStore.from_url(url, read_only=True), name, level, dataset)
-    stored.reader = Watched(stored.reader, name, archive=path)
+    stored.reader = WatchedReader(stored.reader, name, archive=path)
     stored.folder, status = path, path.stat()
     stored.fingerprint = [stored.reader.fingerprint(), status.st_size, status.st_mtime_ns]
     return stored

@@ -7,7 +7,7 @@ from volseg.core.grid import Grid
 from volseg.engine.source import InGraph, Source
 from volseg.errors import InputError
 from volseg.io.inputs import Inputs
-from volseg.io.volume import InFile, Volume
+from volseg.io.volume import FileSource, Volume
 
 
 def frames_as_channels(inputs: Inputs) -> Inputs:
@@ -42,7 +42,7 @@ def _turned(volume: Volume) -> Volume:
     if isinstance(source, InGraph):
         source = InGraph(source.array.swapaxes(0, 1), source.paths)
     else:
-        assert isinstance(source, InFile)
+        assert isinstance(source, FileSource)
         frames, *box = source.box
         if source.picked != [0]:
             raise InputError(

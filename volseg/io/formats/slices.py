@@ -14,7 +14,7 @@ from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.core.units import format_shape
 from volseg.errors import InputError
-from volseg.io.formats.reader import Reader, Stored, reading
+from volseg.io.formats.reader import Reader, StoredImage, reading
 from volseg.io.formats.slice_names import image_files, one_series
 from volseg.io.paths import format_module, split_suffix
 
@@ -23,14 +23,14 @@ def _is_tiff(path: Path) -> bool:
     return split_suffix(path.name)[2] == "tiff"
 
 
-def _open_slice(path: Path) -> Stored:
+def _open_slice(path: Path) -> StoredImage:
     with reading(str(path)):
         read = format_module("tiff").read_slice if _is_tiff(path) else format_module("picture").read
-        stored: Stored = read(path, str(path))
+        stored: StoredImage = read(path, str(path))
     return stored
 
 
-class _Files(Reader):
+class _SliceReader(Reader):
     """One file for each index of the first axis. The hardest to decode sets the cost."""
 
     def __init__(self, paths: list[Path], hardest: Reader, greys: dict[int, np.ndarray]) -> None:
@@ -76,16 +76,16 @@ class _Files(Reader):
         return result
 
 
-def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+def read(path: Path, name: str, level: int = 0, dataset: str | None = None) -> StoredImage:
     stored = read_files(list(path.iterdir()), name, level, dataset)
     stored.folder = path
     return stored
 
 
-def read_files(candidates: list[Path], name: str, level: int, dataset: str | None) -> Stored:
+def read_files(candidates: list[Path], name: str, level: int, dataset: str | None) -> StoredImage:
     images = image_files(candidates, name)
     if tiff := _one_acquisition(images):
-        stored: Stored = format_module("tiff").read(tiff, name, level, dataset, whole_set=True)
+        stored: StoredImage = format_module("tiff").read(tiff, name, level, dataset, whole_set=True)
         return stored
     if level or dataset is not None:
         raise InputError(f"{name} is one stack of slices, so it has no `level=` or `dataset=`.")
@@ -119,7 +119,7 @@ def read_files(candidates: list[Path], name: str, level: int, dataset: str | Non
     greys = _greys(palettes, name)
     return dataclasses.replace(
         first,
-        reader=_Files(paths, hardest, greys),
+        reader=_SliceReader(paths, hardest, greys),
         axes=axes,
         step=step,
         palette=None if greys else first.palette,

@@ -14,7 +14,7 @@ from volseg.core.grid import AXES, Grid
 from volseg.core.units import unit_ratio, unit_symbol
 from volseg.engine.job import Output
 from volseg.io.formats import tiff_series
-from volseg.io.formats.reader import Stored
+from volseg.io.formats.reader import StoredImage
 from volseg.io.formats.tiff_geometry import read_geometry
 from volseg.io.formats.tiff_values import decoded
 from volseg.io.formats.upright import upright
@@ -32,7 +32,7 @@ _AXES = {axis: axis.lower() for axis in "TCZYX"} | dict.fromkeys("SEH", "c")
 
 def read(
     path: Path, name: str, level: int = 0, dataset: str | None = None, whole_set: bool = False
-) -> Stored:
+) -> StoredImage:
     """With `whole_set`, `path` stands for all the files of its acquisition, and picks no image."""
     with tiff_series.open_with_metadata(path, name) as file:
         tiff_series.check_chain(file, file.series, name)
@@ -42,7 +42,7 @@ def read(
         return _describe(file, image, name)
 
 
-def read_slice(path: Path, name: str) -> Stored:
+def read_slice(path: Path, name: str) -> StoredImage:
     """Only this file's own pages, whatever its metadata says of other files."""
     with tifffile.TiffFile(path, is_mmstack=False, is_ndtiff=False) as file:
         every = tiff_series.own_series(file)
@@ -50,13 +50,13 @@ def read_slice(path: Path, name: str) -> Stored:
         return _describe(file, tiff_series.pick_image(file, every, name, 0, None, None), name)
 
 
-def _describe(file: Any, image: tiff_series.Image, name: str) -> Stored:
+def _describe(file: Any, image: tiff_series.Image, name: str) -> StoredImage:
     series, key = image.series, image.series.keyframe
     # tifffile's own files may use its letters in any sense, as in "DHW".
     known = "TCZYXS" if series.kind == "shaped" else _AXES
     letters = "".join(_AXES[axis] if axis in known else "?" for axis in image.axes)
     reader = decoded(image.reader, file, series, name)
-    stored = Stored(reader, letters, "TIFF", lossy=key.compression in _LOSSY)
+    stored = StoredImage(reader, letters, "TIFF", lossy=key.compression in _LOSSY)
     if "S" in image.axes:
         _name_samples(stored, key, file)
     if key.photometric == tifffile.PHOTOMETRIC.PALETTE and not (file.is_imagej or file.is_ome):
@@ -85,7 +85,7 @@ def _row_axis(shape: tuple[int, ...], page: Any) -> int:
     return next((n for n in reversed(range(end - 1)) if shape[n : n + 2] == plane), end - 2)
 
 
-def _name_samples(stored: Stored, key: Any, file: Any) -> None:
+def _name_samples(stored: StoredImage, key: Any, file: Any) -> None:
     if key.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR):
         names = list(_COLOURS)
     else:
@@ -99,7 +99,7 @@ def _name_samples(stored: Stored, key: Any, file: Any) -> None:
     stored.channel_names = tuple(names)
 
 
-def _is_bare_stack(stored: Stored, file: Any) -> bool:
+def _is_bare_stack(stored: StoredImage, file: Any) -> bool:
     """Whether tifffile may have called an ImageJ stack's planes channels for want of a name.
 
     It writes the same header for unnamed planes as for channels, display mode included, so only

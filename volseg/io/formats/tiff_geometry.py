@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from volseg.core.units import LENGTHS, TIMES, unit_name, unit_ratio
 from volseg.errors import Note
-from volseg.io.formats.reader import Stored
+from volseg.io.formats.reader import StoredImage
 
 _RESOLUTION_UNITS = {2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
 _SCREEN_DPI = (72, 96)
@@ -18,7 +18,7 @@ _PLAIN_KINDS = ("generic", "uniform", "shaped", "imagej", "ome")
 _UNSTATED_TIME_UNITS = {"lsm": "second", "mmstack": "millisecond", "ndtiff": "millisecond"}
 
 
-def read_geometry(stored: Stored, file: Any, series: Any, index: int) -> None:
+def read_geometry(stored: StoredImage, file: Any, series: Any, index: int) -> None:
     """Set the steps, units and channel names of the file's series of this index."""
     xml = file.ome_metadata
     every = list(ElementTree.fromstring(xml).iterfind(".//{*}Pixels")) if xml else []
@@ -36,7 +36,7 @@ def read_geometry(stored: Stored, file: Any, series: Any, index: int) -> None:
         _from_resolution(stored, series.keyframe)
 
 
-def _from_ome(stored: Stored, pixels: ElementTree.Element) -> None:
+def _from_ome(stored: StoredImage, pixels: ElementTree.Element) -> None:
     for dim in "xyz":
         if size := pixels.get(f"PhysicalSize{dim.upper()}"):
             unit = unit_name(pixels.get(f"PhysicalSize{dim.upper()}Unit", "µm"))
@@ -50,7 +50,7 @@ def _from_ome(stored: Stored, pixels: ElementTree.Element) -> None:
         stored.channel_names = names
 
 
-def _from_series(stored: Stored, series: Any) -> None:
+def _from_series(stored: StoredImage, series: Any) -> None:
     """What tifffile has read of an instrument's own metadata, as in LSM, SVS and STK files."""
     steps = {axis: float(f"{abs(step):.12g}") for axis, step in series.coord_scales.items()}
     units = {axis: unit_name(text) for axis, text in series.coord_units.items()}
@@ -67,7 +67,7 @@ def _from_series(stored: Stored, series: Any) -> None:
         stored.channel_names = tuple(names.tolist())
 
 
-def _from_electron_microscope(stored: Stored, file: Any, page: Any) -> None:
+def _from_electron_microscope(stored: StoredImage, file: Any, page: Any) -> None:
     """Their resolution tags give a print size, and a tag of their own the pixel's size."""
     height = width = None
     unit: str | None = "meter"
@@ -95,7 +95,7 @@ def _pixel_sizes(page: Any) -> dict[str, float]:
     return {dim: length / count for dim, (count, length) in fractions.items() if count and length}
 
 
-def _from_imagej(stored: Stored, page: Any, imagej: dict[str, Any]) -> None:
+def _from_imagej(stored: StoredImage, page: Any, imagej: dict[str, Any]) -> None:
     unit, sizes = unit_name(imagej.get("unit")), _pixel_sizes(page)
     # ImageJ adopts the resolution of a file that it opens, even one for printing.
     if unit == "inch" and "spacing" not in imagej and _drop_print_size(stored, sizes, unit):
@@ -116,14 +116,14 @@ def _from_imagej(stored: Stored, page: Any, imagej: dict[str, Any]) -> None:
         stored.time_unit = unit_name(imagej.get("tunit", "s"))
 
 
-def _from_resolution(stored: Stored, page: Any) -> None:
+def _from_resolution(stored: StoredImage, page: Any) -> None:
     unit, sizes = _RESOLUTION_UNITS.get(page.resolutionunit), _pixel_sizes(page)
     if set(sizes.values()) - {1} and not _drop_print_size(stored, sizes, unit):
         stored.step |= sizes
         stored.unit = unit
 
 
-def _drop_print_size(stored: Stored, sizes: dict[str, float], unit: str | None) -> bool:
+def _drop_print_size(stored: StoredImage, sizes: dict[str, float], unit: str | None) -> bool:
     """Whether a resolution is one for screens or paper, which says nothing of the specimen."""
     if "x" not in sizes or unit not in ("inch", "centimeter", None):
         return False

@@ -18,7 +18,7 @@ import tifffile
 from volseg.core import regions
 from volseg.core.regions import Region, Shape
 from volseg.errors import InputError
-from volseg.io.formats.reader import PIECE_BYTES, RAW_COST, Raw, Reader, truncated
+from volseg.io.formats.reader import PIECE_BYTES, RAW_COST, RawReader, Reader, truncated
 from volseg.io.formats.tiff_segments import (
     SegmentDecoder,
     check_uncompressed,
@@ -47,7 +47,7 @@ class _Place(NamedTuple):
         return cls(path, page.offset)
 
 
-class Pages(Reader):
+class PageReader(Reader):
     """An array whose last axes are a page's, and whose others count the pages."""
 
     def __init__(self, pages: list[Any], shape: Shape, name: str, kind: str) -> None:
@@ -132,7 +132,7 @@ class Pages(Reader):
         if page.is_final and all(page.dataoffsets):
             check_uncompressed(page, page.databytecounts, path)
             dtype = page.dtype.newbyteorder(page.parent.byteorder)
-            target[...] = Raw(path, page.dataoffsets[0], page.shaped, dtype, 2).read(box)
+            target[...] = RawReader(path, page.dataoffsets[0], page.shaped, dtype, 2).read(box)
             return
         rows, columns = (
             (page.tilelength, page.tilewidth)

@@ -18,8 +18,8 @@ import numpy as np
 import tifffile
 
 from volseg.errors import InputError
-from volseg.io.formats.reader import Raw, Reader, choose, truncated
-from volseg.io.formats.tiff_pages import INDEXED_KINDS, Pages
+from volseg.io.formats.reader import RawReader, Reader, choose, truncated
+from volseg.io.formats.tiff_pages import INDEXED_KINDS, PageReader
 from volseg.io.formats.tiff_segments import check_uncompressed
 
 # tifffile's axes along which planes belong to separate images: tile, mosaic, position and angle.
@@ -108,7 +108,7 @@ def pick_image(
     if len(every) > 1 and not file.is_ome and dataset is None and not level and _is_loose(every):
         first = every[0]
         pages = sorted((page for s in every for page in s.pages), key=lambda page: page.index)
-        stack = Pages(pages, (len(pages), *first.keyframe.shape), name, first.kind)
+        stack = PageReader(pages, (len(pages), *first.keyframe.shape), name, first.kind)
         return Image(stack, "I" + first.keyframe.axes, 0, first, first)
     places = [(n, at) for n, series in enumerate(every) for at in np.ndindex(_positions(series))]
     numbers = list(range(len(places)))
@@ -132,7 +132,7 @@ def pick_image(
     if not position and series.dataoffset is not None and not series.is_multifile:
         reader = _contiguous(series, name)
     else:
-        reader = Pages(_pages_at(series, position), shape, name, series.kind)
+        reader = PageReader(_pages_at(series, position), shape, name, series.kind)
     return Image(reader, axes, index, levels[0], series)
 
 
@@ -166,12 +166,12 @@ def _lies_in(series: Any, position: tuple[int, ...], path: Path) -> bool:
     return any(page is not None and _file_of(page) == path for page in _pages_at(series, position))
 
 
-def _contiguous(series: Any, name: str) -> Raw:
+def _contiguous(series: Any, name: str) -> RawReader:
     key = series.keyframe
     file = key.parent
     dtype = key.dtype.newbyteorder(file.byteorder)
     path = _file_of(key)
-    reader = Raw(path, series.dataoffset, series.shape, dtype, 1 + series.axes.endswith("S"))
+    reader = RawReader(path, series.dataoffset, series.shape, dtype, 1 + series.axes.endswith("S"))
     if not (series.is_truncated or file.filehandle.closed or series.kind in INDEXED_KINDS):
         for page in itertools.islice(series, len(file.pages)):
             # With a keyframe, tifffile would take its byte counts in place of this page's own.

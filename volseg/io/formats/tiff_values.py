@@ -8,7 +8,7 @@ import tifffile
 from volseg.errors import InputError
 from volseg.io.formats import values
 from volseg.io.formats.reader import Reader
-from volseg.io.formats.values import Decoded
+from volseg.io.formats.values import DecodedReader
 
 _SIGNED_CALIBRATION = [-32768, 1]  # how ImageJ, which has no such type, stores int16
 _POLYNOMIAL_FITS = range(4)  # ImageJ's numbers for degrees 1 to 4
@@ -17,22 +17,22 @@ _POLYNOMIAL_FITS = range(4)  # ImageJ's numbers for degrees 1 to 4
 def decoded(reader: Reader, file: Any, series: Any, name: str) -> Reader:
     page = series.keyframe
     if series.transform:
-        return Decoded(reader, series.transform)
+        return DecodedReader(reader, series.transform)
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
         return reader
     if missing := _no_data(page):
-        reader = Decoded(reader, values.nan_where, missing=missing)
+        reader = DecodedReader(reader, values.nan_where, missing=missing)
     elif _white_is_zero(file, page):
         if any(page.extrasamples):
             raise InputError(f"{name} is WhiteIsZero with alpha. Save it as plain grey.")
-        reader = Decoded(reader, values.invert, bits=page.bitspersample)
+        reader = DecodedReader(reader, values.invert, bits=page.bitspersample)
     imagej = file.imagej_metadata or {}
     if imagej.get("cf") in _POLYNOMIAL_FITS and reader.dtype.kind == "u":
         coefficients = [imagej.get(f"c{power}", 0) for power in range(imagej["cf"] + 2)]
         if coefficients == _SIGNED_CALIBRATION and reader.dtype.itemsize == 2:
-            reader = Decoded(reader, values.shift_sign)
+            reader = DecodedReader(reader, values.shift_sign)
         elif coefficients != [0, 1]:
-            reader = Decoded(reader, values.polynomial, coefficients=coefficients)
+            reader = DecodedReader(reader, values.polynomial, coefficients=coefficients)
     return reader
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from volseg.core.regions import Region
-from volseg.io.formats.reader import Reader, Stored, Wrapper
+from volseg.io.formats.reader import Reader, ReaderWrapper, StoredImage
 
 # By the tag's value: whether rows and columns swap, and which upright axes then run backwards.
 _TURNS = {
@@ -19,7 +19,7 @@ _TURNS = {
 }
 
 
-class _Turned(Wrapper):
+class _RotatedReader(ReaderWrapper):
     def __init__(self, parent: Reader, order: list[int], flipped: list[int]) -> None:
         super().__init__(parent)
         self.order, self.flipped = order, flipped
@@ -38,7 +38,7 @@ class _Turned(Wrapper):
         return np.flip(values.transpose(self.order), tuple(self.flipped))
 
 
-def upright(stored: Stored, orientation: int, rows: int) -> Stored:
+def upright(stored: StoredImage, orientation: int, rows: int) -> StoredImage:
     """`rows` is the axis of the stored rows; the next one is that of the columns."""
     if orientation not in _TURNS:
         return stored
@@ -48,5 +48,5 @@ def upright(stored: Stored, orientation: int, rows: int) -> Stored:
         order[rows : rows + 2] = rows + 1, rows
         other = {"y": "x", "x": "y"}
         step, origin = ({other.get(d, d): v for d, v in by.items()} for by in (step, origin))
-    reader = _Turned(stored.reader, order, [rows + "yx".index(dim) for dim in backwards])
+    reader = _RotatedReader(stored.reader, order, [rows + "yx".index(dim) for dim in backwards])
     return dataclasses.replace(stored, reader=reader, step=step, origin=origin)

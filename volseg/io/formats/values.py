@@ -8,13 +8,13 @@ import numpy as np
 
 from volseg.core import regions
 from volseg.core.regions import Region
-from volseg.io.formats.reader import PIECE_BYTES, Reader, Wrapper, native
+from volseg.io.formats.reader import PIECE_BYTES, Reader, ReaderWrapper, native
 
 _CF_FILLS = ("_FillValue", "missing_value")
 _CF_SCALING = {"scale_factor": 1, "add_offset": 0}
 
 
-class Decoded(Wrapper):
+class DecodedReader(ReaderWrapper):
     """Another reader's values, each passed through `decode` with these keyword arguments."""
 
     def __init__(self, parent: Reader, decode: Callable[..., np.ndarray], **options: Any) -> None:
@@ -85,7 +85,9 @@ def with_cf(reader: Reader, attributes: Mapping[str, Any]) -> Reader:
         encoding["_Unsigned"] = np.asarray(attributes["_Unsigned"]).astype(str).item().lower()
     if not encoding:
         return reader
-    return Decoded(reader, decode_cf, encoding=encoding, missing=[value for _, value in fills[1:]])
+    return DecodedReader(
+        reader, decode_cf, encoding=encoding, missing=[value for _, value in fills[1:]]
+    )
 
 
 def _numbers(attributes: Mapping[str, Any], key: str) -> list[Any]:

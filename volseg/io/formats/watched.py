@@ -6,10 +6,10 @@ import numpy as np
 
 from volseg.core.regions import Region, whole
 from volseg.errors import InputError
-from volseg.io.formats.reader import Reader, Wrapper
+from volseg.io.formats.reader import Reader, ReaderWrapper
 
 
-class Watched(Wrapper):
+class WatchedReader(ReaderWrapper):
     """A reader that checks the size and time of the files behind each region that it reads."""
 
     def __init__(self, parent: Reader, name: str, archive: Path | None = None) -> None:

@@ -16,7 +16,7 @@ from volseg.core.grid import World
 from volseg.errors import InputError
 from volseg.io.dims import axis_letters, is_unknown
 from volseg.io.formats import ome_zarr
-from volseg.io.formats.reader import Loaded, Reader, Stored, choose, even_step, set_axis
+from volseg.io.formats.reader import ArrayReader, Reader, StoredImage, choose, even_step, set_axis
 from volseg.io.formats.values import with_cf
 from volseg.io.formats.zarr_array import ANY_CHUNK_GRID, ZarrArray
 from volseg.io.paths import unfinished
@@ -34,7 +34,7 @@ def open_node(location: Any) -> Any:
     return None
 
 
-def read(location: Any, name: str, level: int = 0, dataset: str | None = None) -> Stored:
+def read(location: Any, name: str, level: int = 0, dataset: str | None = None) -> StoredImage:
     """`location` is a path or a `RemoteStore`."""
     with warnings.catch_warnings(), zarr.config.set(ANY_CHUNK_GRID):
         warnings.filterwarnings("ignore", "Object at .* is not recognized")
@@ -59,7 +59,7 @@ def _ome(node: Any) -> dict[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
-def _array_in_context(array: Any, location: Any, name: str) -> Stored:
+def _array_in_context(array: Any, location: Any, name: str) -> StoredImage:
     """An array that was named by its own path still has its geometry in the groups above."""
     parent = None
     for depth, (above, key) in enumerate(_folders_above(location), 1):
@@ -81,7 +81,7 @@ def _folders_above(location: Any) -> list[tuple[Any, str]]:
     return [(above, location.relative_to(above).as_posix()) for above in location.parents[:2]]
 
 
-def _group(group: Any, name: str, level: int, dataset: str | None) -> Stored:
+def _group(group: Any, name: str, level: int, dataset: str | None) -> StoredImage:
     ome, record = _ome(group), group.attrs.get("volseg")
     if record:
         check_version(record, name)
@@ -157,7 +157,7 @@ def _images(group: Any) -> list[str]:
     return names
 
 
-def _multiscale(group: Any, ome: dict[str, Any], name: str, level: int) -> Stored:
+def _multiscale(group: Any, ome: dict[str, Any], name: str, level: int) -> StoredImage:
     version, levels = ome_zarr.version_of(ome, name), ome["multiscales"][0]["datasets"]
     if not 0 <= level < len(levels):
         raise InputError(f"{name} has levels 0 to {len(levels) - 1}, so no `level={level}`.")
@@ -167,7 +167,7 @@ def _multiscale(group: Any, ome: dict[str, Any], name: str, level: int) -> Store
     return stored
 
 
-def _variable(array: Any, group: Any, name: str) -> Stored:
+def _variable(array: Any, group: Any, name: str) -> StoredImage:
     """An array, with whatever xarray's conventions say of it."""
     attributes = dict(array.attrs)
     names = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
@@ -178,9 +178,9 @@ def _variable(array: Any, group: Any, name: str) -> Stored:
         if isinstance(axis, zarr.Array) and axis.ndim == 1:
             values = np.asarray(axis[:])
             if values.dtype.kind in "iuf":
-                values = _decoded(Loaded(values), axis).read((slice(0, len(values)),))
+                values = _decoded(ArrayReader(values), axis).read((slice(0, len(values)),))
             coordinates[dim] = values, dict(axis.attrs)
-    stored = Stored(_decoded(ZarrArray(array, name), array), letters, "Zarr")
+    stored = StoredImage(_decoded(ZarrArray(array, name), array), letters, "Zarr")
     if any(is_unknown(key) for dim, key in zip(letters, names or (), strict=False) if dim == "t"):
         stored.assumed = "t"
     if "world" in attributes and isinstance(attributes["world"], str):

@@ -18,10 +18,10 @@ from volseg.engine.job import Output
 from volseg.engine.ledger import Ledger
 from volseg.engine.plan import LONG_ROWS
 from volseg.errors import InputError
-from volseg.io.formats.reader import Stored
+from volseg.io.formats.reader import StoredImage
 from volseg.io.formats.zarr_array import ZarrArray, fused_pipeline
 from volseg.io.output.durable import sync_folder
-from volseg.io.volume import InFile
+from volseg.io.volume import FileSource
 
 CHUNK_BYTES = 2**21
 SHARD_BYTES = 2**25  # of all the outputs together
@@ -136,12 +136,12 @@ class Target:
         for folder in folders:
             sync_folder(folder)
 
-    def source(self, as_fractions: bool = False) -> InFile:
+    def source(self, as_fractions: bool = False) -> FileSource:
         """What has been written. `as_fractions` undoes the steps of 1/255."""
-        stored = Stored(ZarrArray(zarr.open_array(self.path, mode="r")), self.dims, "Zarr")
+        stored = StoredImage(ZarrArray(zarr.open_array(self.path, mode="r")), self.dims, "Zarr")
         if as_fractions and self.output.kind == "fraction" and self.output.dtype == np.uint8:
             stored.scale = (1 / 255, 0)
-        return InFile(stored, self.dims, str(self.path))
+        return FileSource(stored, self.dims, str(self.path))
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class ShardSink:
             counts += count_labels(arrays[target.output.name], target.output.classes)
         return counts
 
-    def sources(self) -> dict[str, InFile]:
+    def sources(self) -> dict[str, FileSource]:
         return {target.output.name: target.source() for target in self.targets}
 
 

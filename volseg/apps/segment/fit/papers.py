@@ -30,7 +30,7 @@ FILTERED_STEPS = 5
 
 def plain_mixture(mosaic: Mosaic, start: Mixture, tied: bool, family: str) -> Model:
     """Plain EM on the voxels' own values. Student's t takes the likeliest degrees of freedom."""
-    points, mass = em.summarise(mosaic.flat(mosaic.values), np.random.default_rng(0), 2**13)
+    points, mass = em.weighted_points(mosaic.flat(mosaic.values), np.random.default_rng(0), 2**13)
     climbs = {
         degrees: em.run_em(
             start,
