@@ -1,6 +1,7 @@
 """Imports point one way, as docs/architecture.md says."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -30,6 +31,21 @@ def test_imports_point_down():
         parts = [name[1] for name in imported(path) if name[0] == "volseg" and len(name) > 1]
         upward += [(path.name, part) for part in parts if part in order[:own]]
     assert not upward
+
+
+def test_the_package_has_no_import_cycle():
+    """Imports inside functions count too. Those of `volseg` itself are lazy, and do not."""
+    paths = set((ROOT / "volseg").rglob("*.py")) - {ROOT / "volseg" / "__init__.py"}
+    modules = {
+        path.relative_to(ROOT).with_suffix("").as_posix().removesuffix("/__init__"): path
+        for path in paths
+    }
+    graph = {
+        module: {"/".join(n if "/".join(n) in modules else n[:-1]) for n in imported(path)}
+        for module, path in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # It raises with any cycle.
+    assert order.index("volseg/core/grid") < order.index("volseg/cli/segment")
 
 
 def test_help_imports_no_heavy_library():

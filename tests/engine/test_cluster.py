@@ -16,8 +16,8 @@ from distributed import Client
 from support import finished_shards, labels_at, noisy, start, wait_for, write_zarr
 
 import volseg
+from volseg.engine.opening import open_runner
 from volseg.engine.passes import Pass
-from volseg.engine.runner import open_runner
 
 ROOT = Path(volseg.__file__).parents[1]
 

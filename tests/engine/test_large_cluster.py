@@ -15,8 +15,9 @@ from distributed import Client, LocalCluster, get_worker
 from support import wait_for
 
 from volseg.core import regions
+from volseg.engine.opening import open_runner
 from volseg.engine.passes import Pass
-from volseg.engine.runner import BASE_BYTES, open_runner
+from volseg.engine.runner import BASE_BYTES
 from volseg.engine.source import InGraph
 
 GB = 10**9

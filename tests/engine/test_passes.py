@@ -12,8 +12,9 @@ from support import noisy, write_zarr
 
 from volseg.core import regions
 from volseg.engine.ledger import Ledger
+from volseg.engine.opening import open_runner
 from volseg.engine.passes import Cells, Pass
-from volseg.engine.runner import Threads, open_runner
+from volseg.engine.runner import Threads
 from volseg.engine.source import InMemory
 from volseg.engine.steps import Reduce, Solve, run_steps
 from volseg.io.inputs import Inputs

@@ -9,7 +9,7 @@ from halves import Halves
 
 import volseg
 from volseg.cli import cohort, jobs, options, run
-from volseg.engine.runner import open_runner
+from volseg.engine.opening import open_runner
 from volseg.io.inputs import Inputs
 from volseg.io.output import folder
 from volseg.io.output.destination import Storage

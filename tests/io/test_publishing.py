@@ -22,7 +22,7 @@ from support import labels_at, noisy, write_zarr
 
 import volseg
 from volseg.core import regions
-from volseg.engine.runner import open_runner
+from volseg.engine.opening import open_runner
 from volseg.io.inputs import Inputs
 from volseg.io.opening import open_uncropped
 from volseg.io.output import shards

@@ -168,7 +168,7 @@ class Running:
     "Print only warnings and errors."
 
     def runner(self) -> AbstractContextManager[Runner]:
-        from volseg.engine.runner import open_runner
+        from volseg.engine.opening import open_runner
 
         return open_runner(
             self.workers, self.memory, not self.quiet, self.scheduler, self.map_overlap

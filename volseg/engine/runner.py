@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -15,7 +14,7 @@ from typing import Any
 
 from volseg.core.progress import meter
 from volseg.core.regions import Region
-from volseg.core.units import format_bytes, parse_bytes
+from volseg.core.units import format_bytes
 from volseg.engine.block import Sources
 from volseg.engine.limits import usable_cores, usable_memory
 from volseg.engine.source import Source
@@ -246,26 +245,3 @@ class _BlasLimit:
 
 
 single_threaded_blas = _BlasLimit().held
-
-
-@contextlib.contextmanager
-def open_runner(
-    workers: int | None = None,
-    memory: int | str | None = None,
-    progress: bool = False,
-    scheduler: str | None = None,
-    map_overlap: bool = False,
-) -> Iterator[Runner]:
-    """The scheduler at an address, else the current ``distributed`` client, else threads."""
-    if workers is not None and workers < 1:
-        raise InputError(f"The number of workers must be at least 1, not {workers}.")
-    budget = None if memory is None else parse_bytes(memory)
-    # There can be no client if its module was never imported, and importing it is slow.
-    if scheduler is not None or "distributed" in sys.modules:
-        from volseg.engine.cluster import Cluster, connect
-
-        with connect(scheduler) as client:
-            if client is not None:
-                yield Cluster(client, workers, budget, progress, map_overlap)
-                return
-    yield Threads(workers, budget, progress, map_overlap)

@@ -21,7 +21,7 @@ from volseg.apps.scribbles.strokes import MAX_LABEL, Strokes
 from volseg.apps.segment.api import labelled_dataset
 from volseg.core.colours import class_colour
 from volseg.core.regions import Region
-from volseg.engine.runner import open_runner
+from volseg.engine.opening import open_runner
 from volseg.errors import InputError
 from volseg.io.inputs import Image
 from volseg.io.paths import Location

@@ -6,8 +6,8 @@ from volseg.apps.brain.recipe import Brain
 from volseg.apps.brain.settings import Contrast, Settings
 from volseg.apps.masking import open_inputs
 from volseg.apps.segment.recipe import beside_priors
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import open_runner
 from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing

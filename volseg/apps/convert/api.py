@@ -10,8 +10,8 @@ import xarray as xr
 from volseg.apps.convert.recipe import Copy
 from volseg.apps.segment.model import Model
 from volseg.engine.job import Output
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import open_runner
 from volseg.errors import InputError
 from volseg.io import arrays
 from volseg.io.inputs import Image, Inputs

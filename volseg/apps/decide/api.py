@@ -11,8 +11,8 @@ from volseg.apps.decide.settings import Decision, Kind
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import open_runner
 from volseg.engine.source import Channels
 from volseg.errors import InputError
 from volseg.filters.base import Filter

@@ -7,8 +7,8 @@ import xarray as xr
 from volseg.apps.denoise.recipe import Denoising
 from volseg.apps.denoise.settings import Family, Method, Settings
 from volseg.apps.masking import open_inputs
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import open_runner
 from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing

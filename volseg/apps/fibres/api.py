@@ -13,8 +13,8 @@ from volseg.apps.fibres.sphere import BASIS
 from volseg.apps.fibres.tables import Tables
 from volseg.apps.masking import with_mask
 from volseg.core.grid import World, as_matrix
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import open_runner
 from volseg.errors import InputError
 from volseg.io.formats.series import frames_as_channels
 from volseg.io.inputs import Image, Inputs

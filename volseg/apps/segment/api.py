@@ -14,8 +14,9 @@ from volseg.apps.segment.model import Model
 from volseg.apps.segment.opening import checked_settings, open_segmentation
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.stored_model import SCRIBBLES_KEY
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import Runner, open_runner
+from volseg.engine.runner import Runner
 from volseg.filters.base import Filter
 from volseg.io.inputs import Image
 from volseg.io.paths import Location

@@ -9,7 +9,7 @@ from volseg.apps.segment.api import segment
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.segment.report import report
-from volseg.engine.runner import open_runner
+from volseg.engine.opening import open_runner
 from volseg.errors import InputError
 from volseg.io.inputs import Image
 from volseg.io.scratch import Scratch

@@ -7,8 +7,8 @@ import xarray as xr
 from volseg.apps.stereo.recipe import Stereo
 from volseg.apps.stereo.settings import Method, Settings
 from volseg.apps.stereo.views import open_pair
+from volseg.engine.opening import open_runner
 from volseg.engine.plan import BlockShape
-from volseg.engine.runner import open_runner
 from volseg.io.inputs import Image
 from volseg.io.paths import Location
 from volseg.io.selection import Selection
