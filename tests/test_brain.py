@@ -109,3 +109,17 @@ def test_white_matter_in_a_real_scan(data):
     found = volseg.brain(folder / "t1.nii.gz").label.values == 3
     truth = volseg.open(folder / "truth.nii.gz").values == 3
     assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.86
+
+
+@pytest.mark.parametrize("map_overlap", [False, True])
+def test_some_of_the_maps_can_be_saved_alone(tmp_path, map_overlap):
+    write(tmp_path / "t1.nii", scan())
+    result = volseg.brain(tmp_path / "t1.nii")
+    some = result[["label", "fraction_grey"]]
+    volseg.save(some, tmp_path / "some.nii", map_overlap=map_overlap)
+    assert len(list(tmp_path.iterdir())) == 3
+    for name, variable in (
+        ("some.nii", some.label),
+        ("some_fraction_grey.nii", some.fraction_grey),
+    ):
+        np.testing.assert_array_equal(volseg.open(tmp_path / name), variable)

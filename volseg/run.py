@@ -21,9 +21,10 @@ from volseg.engine.runner import Runner
 from volseg.engine.source import Source
 from volseg.engine.steps import Step, run_steps
 from volseg.io.inputs import Inputs
-from volseg.io.output.destination import File, Storage, Store, differences, existing_folder
+from volseg.io.output.destination import File, Store, differences, existing_folder
 from volseg.io.output.folder import Folder, FolderWriter
 from volseg.io.output.shards import counts_by_frame
+from volseg.io.output.storage import Storage
 from volseg.io.output.workspace import Record
 from volseg.io.output.writer import Writer
 from volseg.io.paths import Location, local_path, split_suffix

@@ -12,7 +12,7 @@ from volseg.cli import cohort, jobs, options, run
 from volseg.engine.opening import open_runner
 from volseg.io.inputs import Inputs
 from volseg.io.output import folder
-from volseg.io.output.destination import Storage
+from volseg.io.output.storage import Storage
 from volseg.run import Saving
 
 VALUES = np.random.default_rng(0).random((5, 6, 7), np.float32)

@@ -26,7 +26,8 @@ from volseg.engine.opening import open_runner
 from volseg.io.inputs import Inputs
 from volseg.io.opening import open_uncropped
 from volseg.io.output import shards
-from volseg.io.output.destination import Storage, manifest_at, record_at, unfinished_record
+from volseg.io.output.destination import manifest_at, record_at, unfinished_record
+from volseg.io.output.storage import Storage
 from volseg.io.selection import Selection
 from volseg.run import Saving
 

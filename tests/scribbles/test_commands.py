@@ -6,7 +6,7 @@ from PIL import Image
 from support import labels_at, write_zarr
 
 import volseg
-from volseg.engine import stream
+from volseg.io.output.shards import ShardSink
 
 RUN = "segment", "scan.zarr", "--scribbles", "strokes.tif"
 
@@ -54,12 +54,12 @@ def test_each_photograph_with_its_own_layer_or_one_model(cli, tmp_path):
 def test_a_run_resumes_with_its_model_but_not_with_other_strokes(cli, scene, monkeypatch):
     image, _, strokes = scene
     with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
-        broken.setattr(stream, "_write_shard", lambda *arguments: 1 / 0)
+        broken.setattr(ShardSink, "write", lambda *arguments: 1 / 0)
         volseg.save(volseg.segment("scan.zarr", scribbles="strokes.tif"), "out.zarr")
     tifffile.imwrite("more.tif", np.roll(strokes, 1, 0))
     assert "scribbles" in cli(*RUN[:3], "more.tif", "-o", "out.zarr", status=2).err
     expected = labels_of(image, strokes)
-    monkeypatch.delattr("volseg.apps.scribbles.fused.Fused.learnt")
+    monkeypatch.delattr("volseg.apps.scribbles.fused.FusedClassifier.learnt")
     assert "unfinished" in cli(*RUN, "-o", "out.zarr").out
     assert np.array_equal(labels_at("out.zarr"), expected)
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from volseg.apps.masking import open_inputs
-from volseg.apps.segment.summary import describe_spacing
-from volseg.apps.segment.volumes import class_volumes
+from volseg.apps.segment.summary import class_volumes, describe_spacing
 from volseg.cli import cohort
 from volseg.cli.options import Reads, Running, Writes
 from volseg.cli.tables import aligned
@@ -85,7 +84,7 @@ def save[R: Recipe[Any]](
             output,
             recipe,
             runner,
-            shared.storing.storage(),
+            shared.storing,
             overwrite=running.overwrite,
             block=running.block,
             scratch=running.scratch,

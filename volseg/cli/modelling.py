@@ -36,23 +36,15 @@ def recipe_opener(
             "use one image's for all, run `volseg fit --scribbles`, and then give --model."
         )
     model = read_model(model_path) if model_path else None
-    keywords = modelling.keywords(classes) | {"scribbles": scribbles, "seed": shared.running.seed}
-    settings = checked_settings(model, keywords)
-    if report and not isinstance(settings, Fitting):
+    keywords = modelling.keywords(classes)
+    keywords |= {"scribbles": scribbles, "seed": shared.running.seed}
+    if not isinstance(checked_settings(model, keywords), Fitting) and report:
         raise InputError("--report goes with --classes, not with scribbles. Leave it out.")
 
     def open_recipe(case: Case) -> Recipe[Any]:
-        recipe = open_segmentation(
-            case.images,
-            case.selection,
-            case.runner,
-            settings,
-            mask=case.path(modelling.mask),
-            priors=case.paths(modelling.priors),
-            teacher=model if scribbles is None else case.path(scribbles),
-            slices=modelling.slices,
-            names=names,
-        )
+        own = keywords | {name: case.path(keywords[name]) for name in ("mask", "scribbles")}
+        own["priors"] = case.paths(modelling.priors)
+        recipe = open_segmentation(case.images, model, own, case.selection, case.runner, names)
         return recipe.on(recipe.inputs.protecting(local_path(model_path))) if model_path else recipe
 
     return open_recipe

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from cyclopts import Group, Parameter
 
 from volseg.apps.segment.choices import Bias, Covariance, Family, MethodName, Preset
 from volseg.cli.messages import with_options
 from volseg.errors import InputError
+from volseg.io.output.storage import OmeVersion, Precision, Storage
 
 if TYPE_CHECKING:
     from volseg.engine.runner import Runner
-    from volseg.io.output.destination import Storage
     from volseg.io.selection import Selection
 
 _MANY = Group("Many images", sort_key=5)
@@ -129,18 +129,13 @@ class Modelling:
 
 @Parameter(name="*", group=Group("Zarr output", sort_key=3))
 @dataclass(frozen=True, kw_only=True)
-class Storing:
-    ome_version: Literal["0.4", "0.5"] = "0.5"
+class Storing(Storage):
+    ome_version: OmeVersion = Storage.ome_version
     "0.4 is for older readers, such as ilastik."
     pyramid: Annotated[bool | None, Parameter(negative="--no-pyramid")] = None
     "Whether to add coarser levels. By default a large image gets them."
-    precision: Literal["uint8", "float32"] = "uint8"
+    precision: Precision = Storage.precision
     "How probabilities and confidence are stored."
-
-    def storage(self) -> Storage:
-        from volseg.io.output.destination import Storage
-
-        return Storage(**vars(self))
 
 
 @Parameter(name="*", group=Group("Running", sort_key=4))

@@ -14,7 +14,7 @@ from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.segment.report import report
-from volseg.apps.segment.volumes import class_volumes
+from volseg.apps.segment.summary import class_volumes
 from volseg.core.regions import Region
 from volseg.engine.block import Block
 from volseg.engine.job import Job, JobOutline, Output

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ from volseg.errors import InputError
 from volseg.io import arrays
 from volseg.io.inputs import Image, Inputs
 from volseg.io.opening import open_uncropped
-from volseg.io.output.destination import Storage
+from volseg.io.output.storage import OmeVersion, Precision, Storage
 from volseg.io.paths import Location
 from volseg.io.selection import Selection, Spacing, Span
 from volseg.lazy_results import Maker, maker_of
@@ -80,8 +80,8 @@ def save(
     overwrite: bool = False,
     suffix: str | None = None,
     pyramid: bool | None = None,
-    ome_version: Literal["0.4", "0.5"] = Storage.ome_version,
-    precision: Literal["uint8", "float32"] = Storage.precision,
+    ome_version: OmeVersion = Storage.ome_version,
+    precision: Precision = Storage.precision,
     block: BlockShape = None,
     map_overlap: bool = False,
     memory: int | str | None = None,

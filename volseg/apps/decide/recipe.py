@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -16,7 +15,7 @@ from volseg.apps.segment.correction import Corrected, check_field
 from volseg.apps.segment.mean_field import RING_BYTES, ring_bytes
 from volseg.apps.segment.methods import TINY, Method
 from volseg.apps.segment.model import MAX_CLASSES, Model
-from volseg.apps.segment.recipe import LAYER_COPIES, label_outputs, voxel_of
+from volseg.apps.segment.recipe import LAYER_COPIES, label_outputs, voxel_of, with_own_labels
 from volseg.apps.segment.stages import (
     Fused,
     Given,
@@ -32,7 +31,7 @@ from volseg.core import regions
 from volseg.core.grid import Grid
 from volseg.core.regions import Region
 from volseg.engine.block import Block
-from volseg.engine.job import BlockFunction, Job, JobOutline, Output
+from volseg.engine.job import Job, JobOutline, Output
 from volseg.engine.runner import Runner
 from volseg.engine.sample import any_inside, fingerprint, probe
 from volseg.engine.source import Source, View
@@ -189,15 +188,8 @@ class Layering(Recipe[None]):
     @property
     def offered(self) -> tuple[Output, ...]:
         if not self.method:
-            return (
-                Output(
-                    "image",
-                    np.dtype("float32"),
-                    "image",
-                    self.class_names or self.labels,
-                    main=True,
-                ),
-            )
+            names = self.class_names or self.labels
+            return (Output("image", np.dtype("float32"), "image", names, main=True),)
         along_c = self._words or self.labels
         return tuple(
             dataclasses.replace(output, channels=along_c) if output.channels else output
@@ -229,14 +221,13 @@ class Layering(Recipe[None]):
     def job(self, model: None) -> Job:
         sources, names = self.inputs.sources(), tuple(output.name for output in self.outputs)
         function = Staged(self.stage, self.voxel, self.method, names)
-        counted = self.labels == tuple(range(1, self.classes + 1)) or "label" not in names
         channels = sum(source.channels for source in sources.values())
         sweeps = self.method.sweeps if self.method else 0
         rings = ring_bytes(self.classes, self.classes + 1, sweeps) * 64 * 128
         return Job(
             "decide" if self.method else "layers",
             sources,
-            function if counted else _Numbered(function, self.labels),
+            functools.partial(_numbered, function, self.labels),
             self.outputs,
             halo=(0, *function.halo),
             masked=bool(self.method),  # Layers are NaN outside the mask, and not 0.
@@ -261,6 +252,10 @@ class _UnlikeCorner(View):
 
 def _finite(layers: np.ndarray) -> np.ndarray:
     return np.nan_to_num(layers.astype(np.float32), posinf=0, neginf=np.log(TINY))
+
+
+def _numbered(function: Staged, labels: tuple[int, ...], block: Block) -> dict[str, np.ndarray]:
+    return with_own_labels(function(block), labels)
 
 
 def _unused_name(role: str, inputs: Inputs) -> str:
@@ -295,16 +290,3 @@ def _in_order_of(named: Layering, part: Layering) -> Stage:
         f"{part.inputs.name} are {', '.join(map(str, own))}. Name them alike to fuse them, as "
         "assign_coords(c=...) does."
     )
-
-
-@dataclass(frozen=True)
-class _Numbered:
-    """A block function whose labels are the classes' own numbers, in place of 1 to K."""
-
-    function: BlockFunction
-    labels: tuple[int, ...]
-
-    def __call__(self, block: Block) -> Mapping[str, np.ndarray]:
-        results = dict(self.function(block))
-        table = np.array([0, *self.labels], np.min_scalar_type(max(self.labels)))
-        return {**results, "label": table[results["label"]]}

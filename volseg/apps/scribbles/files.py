@@ -25,8 +25,9 @@ from volseg.errors import InputError, warn
 from volseg.io import masks
 from volseg.io.formats.reader import reading
 from volseg.io.inputs import Inputs, open_companion
-from volseg.io.output.destination import Storage, refuse_inputs
+from volseg.io.output.destination import refuse_inputs
 from volseg.io.output.durable import write_text
+from volseg.io.output.storage import Storage
 from volseg.io.paths import Location, local_path
 from volseg.io.scratch import Scratch, cache
 from volseg.io.selection import Selection

@@ -20,7 +20,7 @@ from volseg.apps.scribbles.texture import Scales
 from volseg.apps.scribbles.weighing import Examples
 from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
 from volseg.apps.segment.methods import Method, checked_count
-from volseg.apps.segment.recipe import label_outputs, voxel_of
+from volseg.apps.segment.recipe import label_outputs, voxel_of, with_own_labels
 from volseg.apps.stored_model import SCRIBBLES_KEY
 from volseg.core import regions
 from volseg.engine.block import Block
@@ -282,7 +282,4 @@ class Labelling:
             layers[np.searchsorted(self.labels, strokes[at]), *at] = CERTAIN
         whole = regions.whole(inside.shape)
         results = Method().decided(layers, Surroundings(inside), whole, self.names)
-        if "label" in results and self.labels[-1] != len(self.labels):
-            values = np.array([0, *self.labels], np.min_scalar_type(self.labels[-1]))
-            results["label"] = values.take(results["label"])
-        return results
+        return with_own_labels(results, self.labels)

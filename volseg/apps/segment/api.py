@@ -11,7 +11,7 @@ from volseg.apps.scribbles.model import ScribbleModel
 from volseg.apps.segment.choices import Bias, Covariance, Family, MethodName, Preset
 from volseg.apps.segment.cylinder import CylinderSearch
 from volseg.apps.segment.model import Model
-from volseg.apps.segment.opening import checked_settings, open_segmentation
+from volseg.apps.segment.opening import open_segmentation
 from volseg.apps.segment.recipe import Segmentation
 from volseg.apps.stored_model import SCRIBBLES_KEY
 from volseg.engine.opening import open_runner
@@ -132,21 +132,9 @@ def fit(
     Model, or ScribbleModel if there are scribbles
         A Model's ``verdict`` is ``"good"``, or ``"doubtful"`` for the reasons in its ``doubts``.
     """
-    settings, selection = (
-        checked_settings(None, locals()),
-        Selection(axes, spacing, scratch=scratch),
-    )
+    keywords, selection = locals(), Selection(axes, spacing, scratch=scratch)
     with open_runner(workers, memory, progress) as runner:
-        recipe = open_segmentation(
-            image,
-            selection,
-            runner,
-            settings,
-            mask=mask,
-            priors=priors,
-            teacher=scribbles,
-            slices=slices,
-        )
+        recipe = open_segmentation(image, None, keywords, selection, runner)
         model = run.fit(recipe, runner, scratch).model
     return model if isinstance(model, Model) else model.model
 
@@ -226,22 +214,9 @@ def segment(
     >>> bool((labels == truth + 1).mean() > 0.98)
     True
     """
-    settings, selection = (
-        checked_settings(model, locals()),
-        Selection(axes, spacing, scratch=scratch),
-    )
+    keywords, selection = locals(), Selection(axes, spacing, scratch=scratch)
     with open_runner(workers, memory, progress) as runner:
-        recipe = open_segmentation(
-            image,
-            selection,
-            runner,
-            settings,
-            mask=mask,
-            priors=priors,
-            teacher=model or scribbles,
-            slices=slices,
-            names=as_names(outputs),
-        )
+        recipe = open_segmentation(image, model, keywords, selection, runner, as_names(outputs))
         fitted, checked = _fit_or_check(recipe, runner, scratch)
     return labelled_dataset(fitted, image, block, map_overlap, spacing is not None, checked)
 

@@ -50,27 +50,25 @@ def checked_settings(model: StoredModel | None, keywords: Mapping[str, Any]) -> 
 
 def open_segmentation(
     image: Image,
+    model: StoredModel | None,
+    keywords: Mapping[str, Any],
     selection: Selection,
     runner: Runner,
-    settings: Fitting | Settings,
-    *,
-    mask: Image | None,
-    priors: Image | None,
-    teacher: Image | StoredModel | None,
-    slices: bool,
     names: tuple[str, ...] = ("label",),
 ) -> Recipe[Any]:
-    """With the settings of scribbles, the `teacher` is the strokes, or a model of some."""
-    inputs = open_inputs(image, mask, selection)
+    """`keywords` has those of `volseg.fit`, from which this takes what it needs."""
+    settings, slices = checked_settings(model, keywords), keywords["slices"]
+    inputs = open_inputs(image, keywords["mask"], selection)
     if isinstance(settings, Fitting):
-        return Segmentation(beside_priors(inputs, priors), settings, slices, names=names)
+        inputs = beside_priors(inputs, keywords["priors"])
+        return Segmentation(inputs, settings, slices, names=names)
     from volseg.apps.scribbles.files import read_scribbles
     from volseg.apps.scribbles.model import ScribbleModel
     from volseg.apps.scribbles.recipe import Scribbling
 
-    if isinstance(teacher, ScribbleModel):
-        return Scribbling(inputs, teacher, settings, slices, names=names)
-    strokes = read_scribbles(teacher, image, inputs, selection, runner)
+    if isinstance(model, ScribbleModel):
+        return Scribbling(inputs, model, settings, slices, names=names)
+    strokes = read_scribbles(keywords["scribbles"], image, inputs, selection, runner)
     return Scribbling(inputs.protecting(*strokes.paths), strokes, settings, slices, names=names)
 
 

@@ -64,6 +64,16 @@ def label_outputs(
     return tuple(output for output in every if names is None or output.name in names)
 
 
+def with_own_labels(
+    results: dict[str, np.ndarray], labels: tuple[int, ...]
+) -> dict[str, np.ndarray]:
+    """A block's results, with the classes' own numbers in place of the labels 1 to K."""
+    if "label" not in results or labels == tuple(range(1, len(labels) + 1)):
+        return results
+    table = np.array([0, *labels], np.min_scalar_type(max(labels)))
+    return {**results, "label": table.take(results["label"])}
+
+
 @dataclass(frozen=True)
 class Segmentation(Recipe[Model]):
     """The extras of its inputs are the priors."""

@@ -1,6 +1,6 @@
 """A model's settings and a result's volumes as rows of text, for the terminal and the report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,25 @@ def volume_rows(record: dict[str, Any], grid: Grid) -> Rows:
             for size in counts * grid.voxel_size / frames
         ]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def class_volumes(record: dict[str, Any], grid: Grid) -> Iterator[dict[str, object]]:
+    """For a CSV file, a row for each time point and class, with the model's verdict."""
+    unit, verdict = plain_unit(grid), {}
+    if "model" in record and (model := Model.from_dict(record["model"])).verdict:
+        verdict = {"verdict": model.verdict, "doubts": " ".join(model.doubts or ())}
+    for frame, counts in enumerate(record["counts"]):
+        for label, count in zip(record["classes"], counts, strict=True):
+            yield {
+                "time": frame,
+                "class": label,
+                "voxels": count,
+                "share": f"{count / max(sum(counts), 1):.6f}",
+                "volume": f"{count * grid.voxel_size:.10g}",
+                "unit": unit,
+                "assumed_spacing": grid.assumed_spacing,
+                **verdict,
+            }
 
 
 def plain_unit(grid: Grid) -> str:

@@ -7,9 +7,8 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from volseg.errors import InputError
 from volseg.io.locks import give_up, try_lock
@@ -30,25 +29,6 @@ from volseg.version import __version__
 
 WRITTEN = (".zarr", ".nii", ".nii.gz", ".tif", ".tiff", ".png")
 MANIFEST = "volseg.json"  # the record of an output that is a folder
-
-
-@dataclass(frozen=True)
-class Storage:
-    """How a Zarr output is stored."""
-
-    ome_version: Literal["0.4", "0.5"] = "0.5"
-    pyramid: bool | None = None  # by default, when the image is large
-    precision: Literal["uint8", "float32"] = "uint8"  # of probabilities and confidence
-
-    def __post_init__(self) -> None:
-        if self.ome_version not in ("0.4", "0.5"):
-            raise InputError(f"ome_version must be '0.4' or '0.5', not {self.ome_version!r}.")
-        if self.precision not in ("uint8", "float32"):
-            raise InputError(f"precision must be 'uint8' or 'float32', not {self.precision!r}.")
-
-    @property
-    def zarr_format(self) -> int:
-        return 2 if self.ome_version == "0.4" else 3
 
 
 class Destination(ABC):

@@ -17,8 +17,9 @@ from volseg.engine.job import Output
 from volseg.engine.ledger import Ledger
 from volseg.engine.source import Source
 from volseg.io.output import shards, zarr_output
-from volseg.io.output.destination import Destination, File, Storage
+from volseg.io.output.destination import Destination, File
 from volseg.io.output.shards import Layout, ShardSink, Target
+from volseg.io.output.storage import Storage
 from volseg.io.output.workspace import Record
 from volseg.io.paths import GROUP_METADATA, format_module, split_suffix
 from volseg.io.record import FORMAT_VERSION
