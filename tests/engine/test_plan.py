@@ -100,7 +100,7 @@ def test_tasks_hold_blas_to_one_thread():
     def threads(block):
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    with runner.open_runner() as threaded:
+    with open_runner() as threaded:
         assert list(Pass("look", {}, threads).map(threaded, [()])) == [{1}]
 
 

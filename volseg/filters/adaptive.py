@@ -1,4 +1,7 @@
-"""Spatially adapting windows: their weights follow a guide (MSL eq. 21 to 23, 33 and 34)."""
+"""Spatially adapting windows: their weights follow a guide (MSL eq. 21 to 23, 33 and 34).
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 import math
 from dataclasses import KW_ONLY, dataclass

@@ -125,7 +125,7 @@ class Filter(ABC):
         """Filter float32 layers (n, z, y, x), which are 0 outside and must not be changed."""
 
     def apply(self, layers: np.ndarray, around: Surroundings) -> np.ndarray:
-        """A call whose result is fit for the next filter, whoever wrote this one."""
+        """Call the filter, and return a float32 result of the right shape that is 0 outside."""
         result = np.require(self(layers, around), np.float32, ["C", "W"])
         if result.shape != layers.shape:
             raise InputError(f"{self} turned layers of {layers.shape} into {result.shape}.")
@@ -172,7 +172,7 @@ class Filter(ABC):
 
 
 class BuiltinFilter(Filter):
-    """One of volseg's own filters: a dataclass, whose text is the SPEC that makes it."""
+    """One of volseg's own filters: a dataclass, which prints as the text that makes it."""
 
     @property
     def uses_guide(self) -> bool:

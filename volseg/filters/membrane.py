@@ -3,6 +3,8 @@
 Both have infinite support, so each is replaced by the Chebyshev polynomial in L that meets its
 tolerance. The degree is the halo, which makes any block exactly equal to the whole. L joins only
 voxels that are inside, so nothing flows across the edge of the mask or the image.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
 """
 
 import math

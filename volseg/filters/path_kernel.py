@@ -23,7 +23,10 @@ def sweep(
     decay: Any,
     target: Any,
 ) -> None:
-    """Direct sums: the rounding of running ones would depend on where the block starts."""
+    """Sum each layer's neighbours along one axis, weighted by the path to each through `guide`.
+
+    The sums are direct: the rounding of running ones would depend on where the block starts.
+    """
     for at in range(start, stop, LANES):
         jump = splat(0)
         for channel in range(len(guide)):

@@ -11,7 +11,7 @@ from volseg.core.simd import load, splat, store
 def weighted_sum(
     source: Any, offsets: Any, weights: Any, start: int, stop: int, target: Any
 ) -> None:
-    """A direct sum: the rounding of a running one would depend on where the block starts."""
+    """Correlate directly: a running sum's rounding would depend on where the block starts."""
     for at in range(start, stop, LANES):
         total = splat(0)
         for tap in range(len(offsets)):

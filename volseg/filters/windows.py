@@ -1,4 +1,7 @@
-"""Homogeneous windows: weighted means over the same neighbourhood everywhere (MSL eq. 13 to 19)."""
+"""Homogeneous windows: weighted means over the same neighbourhood everywhere (MSL eq. 13 to 19).
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 import math
 from abc import abstractmethod

@@ -44,7 +44,7 @@ _MIN_PICTURE_EDGE = 32
 class Origin:
     """How an array was made: by reading a volume, or as one output of a recipe."""
 
-    maker: Any
+    maker: Any  # the volume, or what `volseg.lazy_results` needs to run the recipe again
     dims: tuple[Any, ...]
     paths: tuple[Path, ...]
     output: str = ""

@@ -33,9 +33,7 @@ class Field:
     frames: int = 1  # of the image that it was fitted to
     drift: tuple[tuple[float, ...], ...] = ()  # (channels, powers from 1) of time, from -1 to 1
     pivot: tuple[float, ...] = ()  # one a channel; by default zero
-    limits: tuple[
-        tuple[float, ...], ...
-    ] = ()  # (channels, 2) of the polynomial, as far as it was seen
+    limits: tuple[tuple[float, ...], ...] = ()  # (channels, 2) the polynomial's range in the fit
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items())[1:]:
@@ -81,7 +79,7 @@ class Field:
         return np.append(np.sum(self.powers, 1), np.arange(1, min(DRIFT_DEGREE + 1, self.frames)))
 
     def terms(self, places: Places) -> np.ndarray:
-        """The design (terms, n) at some voxels: of place, and then of time."""
+        """The design matrix (terms, n) at some voxels: the terms of space, then those of time."""
         parts = self._coordinates(places)
         tables = [np.vander(part, np.max(self.powers) + 1, True).T for part in parts]
         terms = np.prod(

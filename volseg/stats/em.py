@@ -11,7 +11,8 @@ VARIANCE_FLOOR = 1e-6
 BINS = 192
 MAX_POINTS = 2**14  # of several channels, for which a histogram would be too large
 TRIAL_STEPS, MAX_STEPS = 25, 1000
-MAX_MOVES, CANDIDATES, NEW_SHARE = 3, 16, 0.03  # of a class that EM has wasted
+# Merge-and-split moves: how many, the places tried for the new class, and its first weight.
+MAX_MOVES, CANDIDATES, NEW_SHARE = 3, 16, 0.03
 TOLERANCE = 1e-6  # nats a voxel
 
 
@@ -25,13 +26,14 @@ class EmResult:
 @dataclass(frozen=True)
 class Expectation:
     posterior: np.ndarray  # (K, n)
-    squared: np.ndarray  # (n,) the distance to the nearest class
+    squared: np.ndarray  # (n,) the squared Mahalanobis distance to the nearest class
     score: float
 
 
 def run_em(
     mixture: Mixture, expect: Callable[[Mixture], Moments], tied: bool, steps: int, tolerance: float
 ) -> EmResult:
+    """Alternate the E step `expect` with the M step, until the score gains under `tolerance`."""
     score = -np.inf
     for _ in range(steps):
         moments = expect(mixture)
@@ -103,6 +105,7 @@ def posterior_under(mixture: Mixture, values: np.ndarray, priors: np.ndarray) ->
 
 
 def with_priors(values: np.ndarray, priors: np.ndarray, steps: int) -> Mixture:
+    """EM with one covariance, in which each voxel has its own log-priors (K, n)."""
     count, channels = len(priors), len(values)
     mixture = Mixture(np.ones(count), np.zeros((count, channels)), np.zeros((count, 1, 1)))
     posterior = np.exp(priors)
@@ -132,7 +135,7 @@ def weighted_points(
 def _starts(
     points: np.ndarray, mass: np.ndarray, classes: int, random: np.random.Generator
 ) -> list[Mixture]:
-    """Quantiles find classes of like size; even steps find a rare one that lies apart."""
+    """Means along the first principal axis: at quantiles, and evenly spaced to find rare ones."""
     share = mass / mass.sum()
     centre = points @ share
     gaps = points - centre[:, None]

@@ -1,4 +1,7 @@
-"""Classes as joint histograms of up to three channels (MSL eq. 29)."""
+"""Classes as joint histograms of up to three channels (MSL eq. 29).
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,9 +30,6 @@ class Histogram(ArrayValue):
         empty = cls(limits, np.zeros((count, *[bins] * len(values))))
         cells = classes.astype(np.intp) * empty.counts[0].size + empty.cells(values)
         return cls(limits, np.bincount(cells, None, empty.counts.size).reshape(empty.counts.shape))
-
-    def merge(self, other: Histogram) -> Histogram:
-        return Histogram(self.limits, self.counts + other.counts)
 
     def check(self) -> None:
         if self.limits.shape != (2, self.counts.ndim - 1) or self.counts.ndim > MAX_CHANNELS + 1:

@@ -83,7 +83,7 @@ class Mixture(ArrayValue):
         )
 
     def neighbours(self) -> list[tuple[int, int, float]]:
-        """The pairs that join all the classes by the shortest gaps, in units of the noise."""
+        """The minimum spanning tree of the means: two classes and their Mahalanobis distance."""
         white = self.means @ np.linalg.inv(np.linalg.cholesky(self.pooled)).T
         gaps = np.linalg.norm(white[:, None] - white, axis=2)
         joined, pairs = [0], []
@@ -118,7 +118,7 @@ class Moments:
     """Each class's sums about its current mean, where they lose no precision, in float64."""
 
     counts: np.ndarray  # (K,)
-    scaled_counts: np.ndarray  # (K,) the counts, with far voxels discounted if the tails are heavy
+    scaled_counts: np.ndarray  # (K,) the counts times Student's weights, which discount outliers
     sums: np.ndarray  # (K, C)
     scatter: np.ndarray  # (K, C, C)
     log_likelihood: float
@@ -141,7 +141,7 @@ class Moments:
     def weighted(
         cls, mixture: Mixture, values: Any, posterior: Any, scales: Any = 1, score: float = 0
     ) -> Moments:
-        """`scales` discounts the far voxels of a class with heavy tails."""
+        """From a posterior (K, n). `scales` are the weights of Student's t, or 1 for Gaussians."""
         gaps = values - mixture.means[:, :, None]
         weighted = gaps * (posterior * scales)[:, None]
         scatter = weighted @ gaps.transpose(0, 2, 1)

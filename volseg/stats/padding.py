@@ -1,4 +1,4 @@
-"""A flat value that is no part of a scan, and where a block holds it."""
+"""Padding: a constant value around a scan, such as the corners of a CT slice."""
 
 import functools
 from collections.abc import Sequence

@@ -11,13 +11,13 @@ import numpy as np
 
 from volseg.stats.mixture import Mixture, covariances_from
 
-TEXTURED_EDGES = 0.2  # what each edge voxel of a textured class counts for in its mean
-EDGE_VOXELS = 200  # what all of a class's voxels together count for, beside each pure one
+TEXTURED_EDGES = 0.2  # the least weight of an edge voxel of a textured class
+EDGE_VOXELS = 200  # all of a class's edge voxels together weigh at most this many pure ones
 
 
 @dataclass(frozen=True)
 class Regression:
-    """Sums of products of (h * labels, x - a guess of it): by class, at its edge and inside it."""
+    """Normal equations for the means: for each class, of its edge voxels and of its pure ones."""
 
     products: np.ndarray  # (2, K, K + C, K + C)
 

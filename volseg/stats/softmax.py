@@ -19,7 +19,7 @@ def in_pieces(function: Callable[..., np.ndarray], count: int, *arrays: np.ndarr
 
 
 def total(layers: np.ndarray) -> np.ndarray:
-    """NumPy's own sum takes another order when a block holds one voxel."""
+    """The sum of the layers. NumPy's own adds in another order when a block holds one voxel."""
     return functools.reduce(np.add, layers)
 
 

@@ -66,7 +66,7 @@ class Outline:
         )
 
     def _has_dark_shell(self) -> bool:
-        """Bone is darker than both scalp and brain, in every contrast."""
+        """Whether some depth is darker than those on both sides, as bone is in every contrast."""
         layers = (self.depths * 25).astype(int)
         counts = np.bincount(layers)
         means = (np.bincount(layers, self.values) / np.maximum(counts, 1))[counts > 50][:12]

@@ -1,7 +1,7 @@
 """Estimating the noise once, from the flattest windows of a sample.
 
-White noise has independent cosine waves. So half of a window's waves can say whether it is flat,
-and the other half measure its noise, without the choice biasing the measurement.
+White noise has independent DCT coefficients. So half of a window's coefficients can say whether it
+is flat, and the other half measure its noise, without the choice biasing the measurement.
 """
 
 import dataclasses
@@ -17,13 +17,14 @@ from volseg.errors import InputError, warn
 
 EDGES = (8, 4, 2)  # smaller windows serve a thin mask or a tiny image
 WINDOWS, FEW_WINDOWS = 3000, 16
-MEASURED = 0.4  # the lowest pitch that measures, as a share of the highest
+MEASURED = 0.4  # the lowest frequency that measures, as a share of the highest
 COARSE_FREQUENCY = 4
-# Reconstructed or resampled noise, as in CT, lies in coarse waves, and needs their level. Texture
-# alone seldom makes them the first of these times stronger than fine ones.
+# Reconstructed or resampled noise, as in CT, lies at low frequencies. Between these ratios of their
+# power to that of high ones, the estimate moves to their level. Texture seldom reaches the first.
 SHARED_EXCESS = (3.5, 5.0)
 FLAT_SHARE = 0.4  # of the windows that each of the two tests of flatness keeps
-WHITE_TILT, MIN_SHARE = 1.3, 0.03  # the first keeps fewer in an image that is full of edges
+WHITE_TILT = 1.3  # a window with more spectral tilt holds an edge
+MIN_SHARE = 0.03  # of the windows that are kept, even if the image is full of edges
 CLIPPED_SHARE = 1 / 8  # of a window's values at an extreme, past which its noise has been cut off
 BRIGHTNESS_BINS = 8
 CHANCE_CORRELATION = 0.25  # faint detail that channels share can look like this much
@@ -33,9 +34,9 @@ MIN_EIGENVALUE = 0.01  # keeps channels that repeat each other from being divide
 @dataclasses.dataclass(frozen=True)
 class _Spectra:
     mean: np.ndarray  # (n,) of each window
-    detail: np.ndarray  # (n,) the mean power of the waves that choose
+    detail: np.ndarray  # (n,) the mean power of the coefficients that test flatness
     tilt: np.ndarray  # (n,) its ratio to that of the finer ones: about 1 for noise, more at edges
-    coefficients: np.ndarray  # (n, m) the waves that measure
+    coefficients: np.ndarray  # (n, m) those that measure the noise
     coarse: np.ndarray  # (n, k) coarser ones, which measure noise that neighbours share
 
     @classmethod
@@ -47,7 +48,7 @@ class _Spectra:
         measuring = (frequency % 2 == frequency[-1] % 2) & (frequency >= MEASURED * frequency[-1])
         coarse = frequency == COARSE_FREQUENCY if min(rows, columns) == EDGES[0] else measuring
         choosing = ~measuring & ~coarse & (frequency > 0)
-        weights = choosing / np.maximum(frequency, 1)  # Detail shows first in the coarse waves.
+        weights = choosing / np.maximum(frequency, 1)  # Detail shows first at low frequencies.
         mean = spectra[:, 0] / math.sqrt(rows * columns)
         both = np.stack([weights, choosing * frequency], 1)
         detail, fine = (spectra**2 @ (both / np.maximum(both.sum(0), 1e-9))).T

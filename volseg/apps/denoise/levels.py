@@ -1,4 +1,7 @@
-"""The paper's method: a layer for each grey level, filtered three times (MSL section 4.3)."""
+"""The paper's method: a layer for each grey level, filtered three times (MSL section 4.3).
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 from dataclasses import dataclass
 

@@ -61,7 +61,7 @@ class NoiseModel:
     low: PerChannel  # the sample's extremes
     high: PerChannel
     middle: PerChannel  # taken off before rounding to float32
-    mixing: tuple[PerChannel, ...] = ()  # from the noisy channels to ones of independent noise
+    mixing: tuple[PerChannel, ...] = ()  # a matrix that decorrelates the channels' noise
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> NoiseModel:
@@ -108,7 +108,7 @@ class NoiseModel:
 
 
 def _mixed(matrix: np.ndarray, channels: np.ndarray) -> np.ndarray:
-    """A matrix product's rounding would depend on the block's shape."""
+    """``matrix @ channels``, without BLAS, whose rounding would depend on the block's shape."""
     result = np.zeros_like(channels)
     for target, row in zip(result, matrix.astype(np.float32), strict=True):
         for weight, channel in zip(row, channels, strict=True):

@@ -1,6 +1,9 @@
-"""The two kinds of pass over an image whose noise has a standard deviation of one.
+"""Two estimators of an image whose noise has a standard deviation of one.
 
+Each improves on a *pilot*: the estimate before it, or at first the noisy image.
 Images are float32 (c, z, y, x), with NaN in every channel where a voxel does not count.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
 """
 
 from abc import ABC, abstractmethod
@@ -20,7 +23,7 @@ FLAT_PIECE, SOLID_PIECE = (1, 128, 256), (48, 48, 112)  # small enough for the p
 
 
 def dct_basis(length: int) -> np.ndarray:
-    """The orthonormal basis (wave, place) of the discrete cosine transform."""
+    """The orthonormal basis (frequency, position) of the discrete cosine transform."""
     basis = np.cos(np.pi / length * np.outer(np.arange(length), np.arange(length) + 0.5))
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
@@ -74,7 +77,7 @@ class NonLocalMeans(Estimator):
     patch: Shape  # the radius, at most 2, of the box over which squared differences are averaged
     spread: Shape  # and of the box over which the weights are
     noise_distance: float  # the mean squared difference that noise alone explains
-    contrast: float  # the root of the further difference at which a weight falls by e
+    contrast: float  # a weight falls by e for each square of this in further difference
     centre_weight: float  # the voxel's own weight
     noisy_share: float  # the noisy image's share in the values, of which the rest is the pilot
 
@@ -125,9 +128,9 @@ class WienerFilter(Estimator):
     """
 
     window: Shape
-    pilot_weight: float  # the weight of a wave's square in the pilot, in its expected power
-    noisy_weight: float  # and of its fourth power in the image, which restores what the pilot lost
-    slope: float  # of the noise's logarithm against pitch, since fine waves are rarely real
+    pilot_weight: float  # a coefficient's power is taken as this times its square in the pilot,
+    noisy_weight: float  # plus this times its fourth power in the image, for lost detail
+    slope: float  # of log noise power against frequency, which shrinks fine detail more
     share: float  # of this estimate in the result, of which the rest is the pilot
 
     @property

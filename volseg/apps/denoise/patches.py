@@ -1,4 +1,8 @@
-"""The default method: a patch mean guides a Wiener filter, which guides a wider patch mean."""
+"""The default method: non-local means guide a Wiener filter, which guides wider non-local means.
+
+The settings were tuned on photographs, two IBSR scans and a corner of a stack of nuclei.
+docs/denoise.md says how they relate to the images that it scores.
+"""
 
 import dataclasses
 from collections.abc import Sequence

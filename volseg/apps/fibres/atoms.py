@@ -1,4 +1,7 @@
-"""The diffusion basis functions: one tensor an axis (eq. 37), and two isotropic atoms."""
+"""The diffusion basis functions: one tensor an axis (eq. 37), and two isotropic atoms.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 import numpy as np
 

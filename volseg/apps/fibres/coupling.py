@@ -3,6 +3,8 @@
 With W scaled to unit row sums, the equation splits in W's eigenbasis into one scalar problem an
 eigenvalue μ: ``(1 + λn) d(r) - λμ Σ d(s) = f(r)``, over the n face neighbours s inside the mask.
 A fixed number of Chebyshev steps solves it, so that the halo is exact.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
 """
 
 from typing import Any

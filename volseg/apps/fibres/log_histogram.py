@@ -21,7 +21,7 @@ class LogHistogram:
         return LogHistogram(self.counts + other.counts)
 
     def quantile(self, share: float, above: float = 0) -> float:
-        """0 if there are no such values."""
+        """A quantile of the values from `above` up, or 0 if there are none."""
         first = int(np.float32(above).view(np.int32)) >> SHIFT
         totals = np.cumsum(np.r_[0, self.counts[first:]])
         if not totals[-1]:

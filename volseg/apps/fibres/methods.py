@@ -1,4 +1,7 @@
-"""The methods: from one block's signal to the weight of each atom in each voxel."""
+"""The methods: from one block's signal to the weight of each atom in each voxel.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,13 +21,14 @@ PIECE = 4096  # voxels whose rows stay in the cache from one step to the next
 ROUGH, FINE = 0.2, 0.005  # gradients at which a fit may stop, relative to those that noise makes
 KNEE = 0.1  # weights are filtered as log(1 + v / KNEE), because most are 0
 
-# Pooling follows from a scan's clarity: the signal that tells fibres apart, over the noise.
-# A faint one needs more neighbours, and a penalty that does not erase it.
+# Pooling is interpolated by a scan's angular SNR: the signal that tells fibres apart, over the
+# noise. A faint one needs more neighbours, and a penalty that does not erase it. These were tuned
+# on workflows/benchmarks/dwi_phantom.py, with other seeds than the 10 to 19 that score it.
 ANGULAR_SNR = (1.2, 2.0, 3.5)
 SQUARED_RADIUS = (14, 9, 6)  # in voxels
 WIDTH = (5.0, 4.0, 3.5)  # in noise deviations
 PENALTY = (0.35, 0.45, 0.6)  # on fibre weights, relative to the gradients that pooled noise makes
-THRESHOLD = (0.22, 0.25, 0.28)
+THRESHOLD = (0.22, 0.25, 0.28)  # a peak's least length, relative to the longest
 
 # Each piece is some voxels' places (voxels, 3) and their weights (voxels, ATOMS), which sum to 1.
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]

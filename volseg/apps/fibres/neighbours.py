@@ -12,7 +12,7 @@ _SKEW = np.array([1, 2**0.5 / 10, np.pi / 100])  # No two offsets lie equally fa
 
 
 def squared_lengths(offsets: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """In units of the finest step. `steps` has the scanner's vectors for z, y and x as rows."""
+    """Of offsets (n, 3), in finest steps. `steps` has the scanner's vectors for z, y and x."""
     sizes = np.linalg.norm(steps, axis=1)
     return np.sum((offsets * sizes / sizes.min()) ** 2, 1).astype(np.float32)
 

@@ -18,6 +18,7 @@ class ScanNoise:
     gain: float = 1.0  # how much more it disturbs a fit than independent noise of that size would
 
     def spread(self, sigma: np.ndarray) -> np.ndarray:
+        """The deviation of independent noise that would disturb a fit as much."""
         return sigma * np.float32(self.gain)
 
     def debiased(self, signals: np.ndarray, sigma: np.ndarray) -> np.ndarray:
@@ -37,7 +38,7 @@ class ScanNoise:
 
 
 def gain_of(correlations: np.ndarray) -> float:
-    """From the correlation of residuals at `LAGS`.
+    """`ScanNoise.gain`, from the correlation of residuals at `LAGS`.
 
     Interpolation shares noise between next neighbours, so it no longer averages out. A denoiser
     leaves noise just where it resembles signal, unseen by residuals, and correlates them further.
@@ -48,7 +49,7 @@ def gain_of(correlations: np.ndarray) -> float:
 
 
 def residual_basis(gradients: Gradients) -> tuple[np.ndarray, np.ndarray]:
-    """Some volumes, and orthonormal rows over them that a smooth signal has no part in."""
+    """Some volumes, and an orthonormal basis of their residuals after a smooth angular fit."""
     large = [shell for shell in gradients.shells if len(shell) >= 12]
     volumes = large[0] if large else gradients.lowest(20)
     degree = 6 if len(volumes) >= 45 else 4 if len(volumes) >= 22 else 2

@@ -9,7 +9,7 @@ from volseg.core.jit import kernel
 
 MOST = 3
 SHARPNESS = 20.0
-SMALLEST = 0.05  # of the voxel
+SMALLEST = 0.05  # a peak's least share of its voxel
 
 
 class Peaks:

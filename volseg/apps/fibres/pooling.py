@@ -1,4 +1,7 @@
-"""The adaptive window (eq. 22 and 23): average the signal of neighbours whose fibres are alike."""
+"""The adaptive window (eq. 22 and 23): average the signal of neighbours whose fibres are alike.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a job's blocks mean: which voxels are fitted, and how noisy each is."""
+"""Which voxels of a scan are fitted, and how noisy each is."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Appearance: histograms of the stroked voxels' colours, which are mostly empty."""
+"""The appearance cue: a histogram of the colours of each class's stroked voxels."""
 
 from dataclasses import dataclass
 

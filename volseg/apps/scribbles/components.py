@@ -10,16 +10,16 @@ MAX_COMPONENTS = 8
 WHITENING = 0.25  # 0 would keep each component's spread, and 1 would make them all equal
 LOG_OFFSET = 128.0  # added to 8-bit colours before their logarithm, to keep noise in shadows down
 TAIL = 1e-3  # the share of values, at each end, that sets no scale
-FAR = 1e3  # spreads, past which a hot pixel is no different
+FAR = 1e3  # components are clipped here, so that a hot pixel cannot overflow
 
 
 @dataclass(frozen=True, eq=False)
 class PrincipalComponents(ArrayValue):
-    """Principal components. A shadow only shifts the logarithm of a photograph's colours."""
+    """Partly whitened. For 8-bit RGB they are of the logarithm, which a shadow only shifts."""
 
     centre: np.ndarray  # (channels,)
     matrix: np.ndarray  # (components, channels)
-    dark: np.ndarray  # () and 0 for no logarithm
+    dark: np.ndarray  # () the offset before the logarithm, or 0 for no logarithm
 
     @classmethod
     def of(cls, values: np.ndarray) -> PrincipalComponents:
@@ -55,7 +55,7 @@ class PrincipalComponents(ArrayValue):
     def apply(
         self, image: np.ndarray, inside: np.ndarray, out: np.ndarray | None = None
     ) -> np.ndarray:
-        """Components (P, ...) of an image (C, ...), which are NaN but `inside`."""
+        """Components (P, ...) of an image (C, ...), which are NaN where not `inside`."""
         if out is None:
             out = np.empty((len(self.matrix), *image.shape[1:]), np.float32)
         if self.dark:

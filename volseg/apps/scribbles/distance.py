@@ -13,9 +13,10 @@ from volseg.core.regions import Region, Shape
 from volseg.engine.source import Source
 from volseg.stats.softmax import normalised
 
-# Of a unit of length, a unit through another class, a change of share, and a usual jump in colour.
+# A path's costs: for a unit of length, a unit through another class's colours, a change in the
+# class's probability, and a typical jump in colour.
 COSTS = 0.2, 20.0, 150.0, 2.0
-# A path may turn back on itself about this often: in a plane, and in a volume, where it need less.
+# Raster scans, in a plane and in a volume. A path can turn back about once in each.
 PASSES = {False: 8, True: 4}
 UNREACHED, NEAR = 1e6, 2.0
 VOTE_POWER, VOTE_SHARE = 5, 2 / 3  # the power of a cell's vote, and the weight of all cells' votes
@@ -52,7 +53,7 @@ def sample_bins(overview: Overview, histogram: SparseHistogram) -> np.ndarray:
 def alternate(
     overview: Overview, histogram: SparseHistogram, seeds: Sequence[np.ndarray], rounds: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Nearness (K, cells) and the colours' shares (K, bins), each in turn learnt from the other.
+    """Estimate nearness (K, cells) and the colours' shares (K, bins) from each other in turn.
 
     Strokes show only some of an object's colours, and the cells near them show the rest.
     """

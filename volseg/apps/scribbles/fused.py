@@ -1,4 +1,9 @@
-"""The default method: appearance, texture and distance, weighed, added and smoothed."""
+"""The default method: three cues (appearance, texture and distance), weighted, added and smoothed.
+
+Its constants, and those of the cues, were tuned on the 25 GrabCut photographs of docs/scribbles.md
+and on other seeds of its simulated strokes in volumes. A pair of values is for classes that are
+spread out and for compact objects: see `CueScores.between`.
+"""
 
 import dataclasses
 import math
@@ -24,14 +29,15 @@ from volseg.stats.histogram import MAX_CHANNELS
 from volseg.stats.softmax import in_pieces, normalised
 
 EXAMPLES = 2**15  # of each class
-MAX_PENALTY = 4.0  # the most that a source, or a voxel, can say against a class
-SHARE_POWER, SHARE_STEPS = 0.7, 20  # Below 1, since a small class loses more by a miss.
+MAX_PENALTY = 4.0  # the most by which a class's log-likelihood may trail the best
+SHARE_POWER = 0.7  # of the classes' priors; below 1, since a small class loses more by a miss
+SHARE_STEPS = 20  # of EM for those priors
 LEAST_SHARE = 0.01  # EM underrates a class that is rarer than the mistakes of the others
 ROUNDS = {False: 6, True: 2}  # of learning the colours again, in a plane and in a volume
-EFFORTS = 1.0, 0.5  # on the network, where distance is not trusted and where it is
-# The path filter's reach where distance is not trusted and where it is, in a plane and in a volume.
-REACHES = {False: (2.0, 6.0), True: (0.8, 1.5)}
-CONTRAST, SHARPNESS = 2.2, 1.5
+EFFORTS = 1.0, 0.5  # the network's training steps, relative to its default
+REACHES = {False: (2.0, 6.0), True: (0.8, 1.5)}  # of the path filter, in a plane and in a volume
+CONTRAST = 2.2  # of the path filter, in mean changes of colour between near voxels
+SHARPNESS = 1.5  # the factor on the fused log-likelihoods
 
 
 @dataclass(frozen=True)
@@ -47,13 +53,13 @@ class FusedClassifier:
     def learnt(
         cls, summary: ImageSummary, sample: np.ndarray, examples: Examples, seed: int
     ) -> FusedClassifier:
-        """`sample` is the features at the study's places."""
+        """Fit to the stroked voxels. `sample` holds the features at the summary's places."""
         count = min(len(summary.pca.matrix), MAX_CHANNELS)
         colours = np.concatenate([sample[:, :count], examples.features[::8, :count]])
         limits = np.quantile(colours, [2e-4, 1 - 2e-4], 0)
         skills = cross_validate(summary, examples, limits, seed)
         levels, effort = summary.scales.feature_levels(summary.pca), skills.between(*EFFORTS)
-        # Texture's features include the colours, so if it predicts worse it has learnt by heart.
+        # Texture's features include the colours, so if it predicts worse it has overfitted.
         noise_scale = float(np.clip(skills.appearance / max(skills.texture, 0.01), 1, 1.5)) ** 2
         features, classes = examples.features, examples.classes
         network = Network.trained(features, classes, levels, seed, effort, noise_scale)
@@ -78,7 +84,7 @@ class FusedClassifier:
     def guided(
         self, overview: Overview | None, points: np.ndarray, classes: np.ndarray, shape: Shape
     ) -> tuple[Scorer, Interpolated | None]:
-        """For the painted image: with the nearness of its strokes, if it has an overview."""
+        """A scorer for the painted image, and the distance cue, which needs an overview."""
         if overview is None:
             return self.unguided(), None
         seeds = [overview.cells_of(points[classes == label]) for label in range(self.classes)]
@@ -90,6 +96,7 @@ class FusedClassifier:
         return Scorer(self, table), Interpolated(near, overview.cell, shape)
 
     def unguided(self) -> Scorer:
+        """A scorer without the distance cue, for any image."""
         alone = dataclasses.replace(
             self, skills=CueScores(self.skills.appearance, self.skills.texture)
         )
@@ -136,7 +143,7 @@ def smoothing(scales: Scales, skills: CueScores, contrast: float) -> Path:
 
 
 def widest_halo(scales: Scales, voxel: Voxel) -> Halo:
-    """Of any model with these scales."""
+    """The largest halo of any model with these scales."""
     filtered = smoothing(scales, CueScores(1, 1, 1, 1), 1).halo(voxel)
     return tuple(np.add(scales.halo, filtered).tolist())
 
@@ -196,7 +203,7 @@ class Scorer:
     def fused(
         self, space: ScaleSpace, wanted: Region, near: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The weighted sum of the sources in a region of the block, and the colours there."""
+        """The weighted sum of the cues in a region of the block, and the colours there."""
         model, colours = self.model, space.colours[:, *wanted].copy()
         by_colour, by_texture = (
             np.float32(model.skills.weights[name]) for name in ("appearance", "texture")
@@ -214,5 +221,5 @@ class Scorer:
 
 
 def _capped(layers: np.ndarray) -> np.ndarray:
-    """NaN, for a voxel that does not count, becomes a number too."""
+    """Layers relative to the best, floored at `MAX_PENALTY`. NaN becomes that floor."""
     return np.fmax(layers - layers.max(0), np.float32(-MAX_PENALTY))

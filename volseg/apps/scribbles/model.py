@@ -1,4 +1,4 @@
-"""What strokes have taught, as a value that can be saved and applied to other images."""
+"""A classifier that was fitted to strokes, which can be saved and applied to other images."""
 
 import math
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ class ScribbleModel(StoredModel):
 
     @property
     def weights(self) -> dict[str, float]:
-        """Each source's share on the painted image. For msl, the paper's confidence factors."""
+        """Each cue's share on the painted image. For msl, the paper's confidence factors."""
         if isinstance(self.learnt, PaperClassifier):
             return dict(zip(self.learnt.sources.names, self.learnt.confidences, strict=True))
         weights = self.learnt.skills.weights

@@ -9,8 +9,9 @@ from volseg.core.frame import LANES
 from volseg.stats.array_value import ArrayValue
 
 BATCH, RATE, DECAY = 96, 0.02, 0.05
-STEPS, MAX_STEPS = 600, 6000  # for 3,000 examples, and for any number
-NOISE, NOISE_GROWTH = 0.7, 0.75  # at level 3 with 1,000 examples a class; its power of the scale
+STEPS, MAX_STEPS = 600, 6000  # of training: for 3,000 examples, and at most
+NOISE = 0.7  # in a class's standard deviations, at level 3 with 1,000 examples a class
+NOISE_GROWTH = 0.75  # the power of a feature's scale with which the noise grows
 NOISE_ROWS = 2039
 LEAST_SPREAD = 0.01  # of the image's own, which is the features' unit
 
@@ -41,7 +42,7 @@ class Network(ArrayValue):
 
         Every class is drawn equally often: the size of a stroke says nothing of its class's.
         Neighbours on a stroke share their coarse features, which so hold few independent examples
-        and are easily learnt by heart. Hence noise, the more the coarser and the fewer they are.
+        and are easily overfitted. So noise is added: more to coarser features and fewer examples.
         """
         from volseg.apps.scribbles.network_kernel import train
 

@@ -29,15 +29,15 @@ def classes_of(
     found, index = np.unique(colours, return_inverse=True)
     counts = np.bincount(index, sizes * shown, len(found))
     parts = np.stack([found >> 16, found >> 8 & 255, found & 255], 1).astype(float)
-    totals: dict[int, float] = {}  # of the paper, if there is one, and of each paint
+    totals: dict[int, float] = {}  # of the background, if there is one, and of each paint
     if counts.sum() == voxels:  # Nothing is transparent.
-        paper = int(counts.argmax())
-        if found[paper] == 0 and (parts == parts[:, :1]).all():
+        background = int(counts.argmax())
+        if found[background] == 0 and (parts == parts[:, :1]).all():
             return colours & 255, {}  # a label image that was saved as RGB
-        if found[paper] not in (0, WHITE) or counts[paper] < voxels / 4:
+        if found[background] not in (0, WHITE) or counts[background] < voxels / 4:
             raise _not_strokes(name)
-        counts[np.abs(parts - parts[paper]).max(1) <= SAME_PAINT] = 0
-        totals[paper] = voxels
+        counts[np.abs(parts - parts[background]).max(1) <= SAME_PAINT] = 0
+        totals[background] = voxels
     backgrounds, owner = len(totals), np.full(len(found), -1)
     while counts.any():
         top = int(counts.argmax())

@@ -1,4 +1,7 @@
-"""The MSL paper's method (section 4.1): histograms of colour and of the structure tensor."""
+"""The MSL paper's method (section 4.1): histograms of colour and of the structure tensor.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 import functools
 from collections.abc import Iterator, Mapping

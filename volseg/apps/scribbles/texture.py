@@ -56,7 +56,7 @@ class Scales:
 
     @functools.cached_property
     def gains(self) -> np.ndarray:
-        """What makes up for rounding the steps."""
+        """The factors on differences (levels, 3) that make up for rounding the steps."""
         return (self._wanted / np.maximum(self.steps, 1) * (self.steps > 0)).astype(np.float32)
 
     @functools.cached_property

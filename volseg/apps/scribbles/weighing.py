@@ -1,4 +1,4 @@
-"""How much each source counts, from how well it predicts strokes that it has not seen."""
+"""The weight of each cue, from cross-validation on the strokes. `fused` says what was tuned on."""
 
 import math
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from volseg.apps.scribbles.image_summary import ImageSummary
 from volseg.apps.scribbles.network import Network
 
 FOLDS, FOLD_EFFORT = 4, 0.2
-TESTED = 2**13  # voxels, which are plenty to tell the sources apart
+TESTED = 2**13  # voxels, which are plenty to tell the cues apart
 # Added to distance's lead over texture. Where both predict the strokes, the painter of a photograph
 # most likely means one object, and the painter of anything else means all that look alike.
 PHOTOGRAPH_MARGIN, MARGIN, TRUST_WIDTH = 0.25, -0.12, 0.04
 LEAST_SKILL = 0.05
-# Of sources that are equally skilled, where distance is not trusted and where it is.
+# Of cues that score equally, for classes that are spread out and for compact objects.
 WEIGHTS = {"appearance": (0.25, 1.9), "texture": (1.0, 1.0), "distance": (0.8, 8.0)}
 
 
@@ -40,7 +40,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class CueScores:
-    """Each source's mean recall of the classes, on a scale from 0 for chance to 1."""
+    """Each cue's mean recall of the classes, on a scale from 0 for chance to 1."""
 
     appearance: float
     texture: float
@@ -48,6 +48,7 @@ class CueScores:
     trust: float = 0.0  # from 0 to 1: that classes are compact objects, which distance can find
 
     def between(self, spread_out: float, compact: float) -> float:
+        """A setting between its values for these two kinds of class, geometrically by `trust`."""
         return spread_out * (compact / spread_out) ** self.trust
 
     @property

@@ -1,4 +1,8 @@
-"""The papers' methods, each a way from a block's likelihood layers to its decision."""
+"""The papers' methods, each a way from a block's likelihood layers to its decision.
+
+The papers are Rivera et al., "Spatial Sampling for Image Segmentation" (MSL), and
+Mukherjee et al., "Bilateral Filter Based Mixture Model for Image Segmentation" (BF-GMM).
+"""
 
 import dataclasses
 import math

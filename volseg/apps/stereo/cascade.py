@@ -23,7 +23,7 @@ Terms = tuple[tuple[float, float], ...]  # of a cost: each difference's factor, 
 
 @dataclass(frozen=True)
 class FilterStep:
-    """Intensities run from 0 to 255."""
+    """Averages each cost with its two neighbours'. Intensities run from 0 to 255."""
 
     axis: int  # 0 for y and 1 for x
     step: int

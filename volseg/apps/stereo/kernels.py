@@ -1,6 +1,6 @@
 """The inner loops of stereo, on the flat layers of a `Canvas`, where NaN marks what is not seen.
 
-Every sum has a fixed order and a fixed reach, so a pixel's result does not depend on its block.
+Every sum has a fixed order and a fixed extent, so a pixel's result does not depend on its block.
 """
 
 from typing import Any
@@ -58,7 +58,7 @@ def _sorted_row(layers: Any, layer: int, at: int, shift: int) -> Any:
 
 @kernel
 def median(layers: Any, stride: int, starts: Any, result: Any) -> None:
-    """Of each 3 × 3 window."""
+    """The median of each 3 × 3 window."""
     for layer in range(len(layers)):
         for at in starts:
             above, below = (
@@ -122,7 +122,7 @@ def _match(mine: Any, own: Any, other: Any, at: int, there: int, terms: Any) -> 
 def _weight(
     guide: Any, jumps: Any, at: int, axis: int, stride: int, step: int, settings: Any
 ) -> Any:
-    """Of the link from `at` to `step` pixels further on. It is 0 across what is not seen."""
+    """The weight of the link from `at` to `step` pixels on. It is 0 across what is not seen."""
     path = splat(0)
     for tap in range(1, step + 1):
         path = path + load(jumps, (axis, at + tap * stride))
@@ -134,7 +134,7 @@ def _weight(
 
 @helper
 def _choose(column: Any, count: int, best: Any, result: Any, at: int) -> None:
-    """The best layer, refined by the V through its neighbours, and its lead over distant ones."""
+    """The best layer, with a fraction from an equiangular line fit, and its lead."""
     place, before, after, rival = splat(0), best, best, splat(WORST)
     number, last, cost = splat(count - 1), splat(WORST), load(column, (count, 0))
     for layer in range(count - 1, -1, -1):
@@ -169,7 +169,7 @@ def best_layers(
     column: Any,
     result: Any,
 ) -> None:
-    """Build the layers of a tile row by row, pass them through the stages, and pick the best.
+    """Build the layers of a strip row by row, pass them through the stages, and pick the best.
 
     A layer's cost is that of matching `own` with `other` at its shift. With no `other`, `own` holds
     a layer's number and a weight, and the cost is the weighted distance from that number.

@@ -1,4 +1,9 @@
-"""The default method: match both views, keep what they agree on, and fill and tidy the rest."""
+"""The default method: match both views, keep what they agree on, and fill and tidy the rest.
+
+A *layer* is one disparity. A pixel's *lead* is the margin in cost between its best layer and the
+best one that is not next to it. The constants were tuned on the first four Middlebury scenes of
+docs/stereo.md and on rendered scenes.
+"""
 
 from dataclasses import dataclass
 
@@ -14,6 +19,7 @@ Y, X = 0, 1
 # The factor and the cap of a difference in: the slope along x, that along y, the census and the
 # colour. Last comes the cost of a match that is out of view.
 TERMS = ((0.2, 1.0), (0.3, 0.7), (0.05, 0.5), (0.08, 0.8), (0, 2.5))
+# Each step gives its axis, length, weight, path and contrast.
 # Windows are wider than tall, because floors make disparity change fastest along y.
 MATCHING = Cascade(
     (
@@ -49,8 +55,9 @@ STRAIGHTENING = (
     FilterStep(Y, 1, 1, 30, 40, cap=1),
 )
 TOLERANCE = 0.3  # pixels, within which the views agree
-FILLED_VOTE, VOTE_LEAD, VOTE_CAP = 0.2, 0.02, 3.0
-FIRMNESS, FIRMNESS_PER_LEAD = 0.33, 5.0
+FILLED_VOTE, VOTE_LEAD = 0.2, 0.02  # a vote's least weight, and the lead that adds a half to it
+VOTE_CAP = 3.0  # layers, past which a vote costs no more
+FIRMNESS, FIRMNESS_PER_LEAD = 0.33, 5.0  # a pixel's own weight while it is straightened
 SURE_LEAD = 0.1  # gives a confidence of a half
 SLOPE_SPAN = 40  # pixels of a surface from which its slope is taken
 FEATURE_HALO = 3
@@ -69,7 +76,7 @@ class CascadeMatcher:
 
     @property
     def _longest_gap(self) -> int:
-        """Across the widest occlusion: by another surface, or by the edge of the view."""
+        """The width of the widest occlusion: by another surface, or by the edge of the view."""
         return max(self._farthest, self.count) + 16
 
     @property
@@ -144,7 +151,7 @@ def _features(canvas: Canvas, view: np.ndarray) -> np.ndarray:
 
 
 def _straightened(layers: np.ndarray, firmness: np.ndarray, guide: Guide) -> np.ndarray:
-    """Level layers make stairs of a plain, slanted surface. This leaves planes as they are."""
+    """Smooth out the stairs that whole disparities make of a slanted surface. Planes stay."""
     from volseg.apps.stereo.kernels import straighten
 
     canvas = guide.canvas

@@ -1,4 +1,7 @@
-"""The paper's procedure: filter, drop the layers that few pixels choose, filter again, refine."""
+"""The paper's procedure: filter, drop the layers that few pixels choose, filter again, refine.
+
+Equations are those of Rivera et al., "Spatial Sampling for Image Segmentation" (MSL).
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ CLUE_WEIGHT, DISPARITY_WEIGHT = 0.2, 0.02
 
 @dataclass(frozen=True)
 class LabelCounts:
-    """How often each key occurs, and the extremes of the clues."""
+    """The counts of the keys of `PaperMatcher.count`, and the range of each clue of `_clues`."""
 
     keys: np.ndarray
     counts: np.ndarray

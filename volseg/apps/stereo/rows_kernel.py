@@ -30,7 +30,7 @@ def cross_check(
 
 @helper
 def _slope(layers: Any, agreed: Any, start: int, direction: int, span: int) -> float:
-    """Of the agreed pixels that follow `start` in a row, or 0 unless they lie near one line."""
+    """The slope of the agreed pixels after `start` in a row, or 0 unless they lie near a line."""
     count = places = values = squares = products = powers = 0.0
     for place in range(span):
         x = start + direction * place
@@ -48,7 +48,7 @@ def _slope(layers: Any, agreed: Any, start: int, direction: int, span: int) -> f
 
 @kernel
 def fill(layers: Any, agreed: Any, longest_gap: int, span: int, highest: int, filled: Any) -> None:
-    """Continue into each other pixel the farther of the agreed surfaces beside it in its row."""
+    """Fill each pixel that is not agreed from the farther of the two surfaces beside it."""
     rows, columns = layers.shape
     filled[:] = np.inf
     for y in range(rows):

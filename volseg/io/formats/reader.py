@@ -30,7 +30,7 @@ class Reader(ABC):
     shape: Shape
     dtype: np.dtype[Any]
     chunks: Shape
-    cost: float = 1.0
+    cost: float = 1.0  # the time to read a voxel, relative to that in a Zarr array
     sequential: bool = False  # whether reaching a voxel means decoding all those before it
     separate_axes: int = 0  # leading axes along which that does not hold
     paths: tuple[Path, ...] = ()
@@ -56,6 +56,7 @@ class Reader(ABC):
         """Refuse an input that is no longer as it was when it was opened."""
 
     def fingerprint(self) -> Any:
+        """JSON that changes when the voxels do. It decides whether a run may resume."""
         return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.paths)]
 
 

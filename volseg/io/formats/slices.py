@@ -31,7 +31,7 @@ def _open_slice(path: Path) -> StoredImage:
 
 
 class _SliceReader(Reader):
-    """One file for each index of the first axis. The hardest to decode sets the cost."""
+    """One file for each index of the first axis. The slowest to decode sets the cost."""
 
     def __init__(self, paths: list[Path], hardest: Reader, greys: dict[int, np.ndarray]) -> None:
         self.paths, self.dtype = tuple(paths), hardest.dtype.newbyteorder("=")

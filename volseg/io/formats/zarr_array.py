@@ -90,6 +90,6 @@ class ZarrArray(Reader):
 
 
 def changed_since(folder: Path, moment: float) -> bool:
-    """Whether a store that is too large for its stamp to cover has a file newer than `moment`."""
-    unstamped = itertools.islice(statuses(folder), MAX_CHECKED_FILES, None)
-    return any(status.st_mtime > moment for status in unstamped)
+    """Whether a store that is too large for its fingerprint has a file newer than `moment`."""
+    unchecked = itertools.islice(statuses(folder), MAX_CHECKED_FILES, None)
+    return any(status.st_mtime > moment for status in unchecked)

@@ -1,4 +1,8 @@
-"""Fitting for the papers' methods and for the other families, from the default's classes."""
+"""Fitting for the papers' methods and for the other families, from the default's classes.
+
+The papers are Rivera et al., "Spatial Sampling for Image Segmentation" (MSL), and
+Mukherjee et al., "Bilateral Filter Based Mixture Model for Image Segmentation" (BF-GMM).
+"""
 
 import dataclasses
 import functools
