@@ -12,20 +12,21 @@ from zarr.storage import LocalStore
 
 import volseg
 from volseg.engine import runner
+from volseg.engine.opening import open_runner
 from volseg.engine.passes import Pass
 from volseg.io.inputs import Inputs
 
 
 @pytest.fixture
 def chunk_reads(monkeypatch):
-    keys, get = [], LocalStore.get
+    keys, get = [], LocalStore.get_sync
 
-    async def counted(store, key, *arguments, **options):
+    def counted(store, key, *arguments, **options):
         if store.root.name == "scan.zarr" and key.startswith("c/"):
             keys.append(key)
-        return await get(store, key, *arguments, **options)
+        return get(store, key, *arguments, **options)
 
-    monkeypatch.setattr(LocalStore, "get", counted)
+    monkeypatch.setattr(LocalStore, "get_sync", counted)
     return keys
 
 
