@@ -57,12 +57,20 @@ def test_the_papers_halo_suffices():
     assert error(whole, scene((70, 90))) < 13
 
 
-@pytest.mark.parametrize("shape", [(120, 130), (30, 40, 50)])
-@pytest.mark.parametrize("sigma", [3, 25])
-def test_the_noise_is_found_and_removed(shape, sigma):
+@pytest.mark.parametrize(
+    ("shape", "sigma", "left"),
+    [
+        ((120, 130), 25, 0.55),
+        ((30, 40, 50), 25, 0.55),
+        ((120, 130), 3, 0.7),
+        ((30, 40, 50), 3, 0.6),
+    ],
+)
+def test_the_noise_is_found_and_removed(shape, sigma, left):
+    """Of weak noise beside steps of 50, the passes leave 0.68 and 0.58 even if they are told it."""
     result = volseg.denoise(noised(scene(shape), sigma))
     assert result.attrs["sigma"] == [pytest.approx(sigma, rel=0.08)]
-    assert error(result, scene(shape)) < 0.7 * sigma
+    assert error(result, scene(shape)) < left * sigma
 
 
 def test_a_volume_gains_from_its_neighbours_unless_told_not_to():
@@ -95,7 +103,11 @@ def test_rician_bias_is_removed():
 def test_noise_that_neighbours_share_is_removed_too():
     clean = np.kron(scene((40, 40)), np.ones((4, 4)))
     noise = ndimage.gaussian_filter(noised(0 * clean, 50), 1)
-    assert error(volseg.denoise(clean + noise), clean) < 0.75 * noise.std()
+    # The estimate is right, but the passes take noise as white, and so leave 0.72 of it.
+    result = volseg.denoise(clean + noise)
+    assert result.attrs["sigma"] == [pytest.approx(noise.std(), rel=0.08)]
+    assert error(result, clean) < 0.75 * noise.std()
+    assert error(volseg.denoise(clean + noise, 1.5 * noise.std()), clean) < 0.65 * noise.std()
 
 
 def test_channels_have_their_own_noise_and_may_be_constant_or_repeated():
@@ -105,6 +117,7 @@ def test_channels_have_their_own_noise_and_may_be_constant_or_repeated():
     assert result.attrs["sigma"] == pytest.approx([10, 10, 30000, 0], rel=0.1)
     assert (result[3] == 7).all()
     assert error(result[0], clean) < 1.1 * error(volseg.denoise(first), clean)
+    # The cleaner channel guides the noisy one. That gives 0.75, and 0.78 with the true sigmas.
     assert error(result[2] / 1000, clean) < 0.8 * error(volseg.denoise(second) / 1000, clean)
 
 

@@ -87,7 +87,7 @@ def test_the_order_of_the_stored_axes_does_not_matter(phantom, tmp_path, turn, m
     np.testing.assert_array_equal(found.peaks.values.T, expected)
     table = np.c_[phantom.vectors.T @ fsl_axes(phantom.affine).T, phantom.b]
     found = volseg.fibres(tmp_path / "dwi.nii", grad=table, method=method).peaks.values.T
-    assert np.mean(np.abs(np.abs(found) - np.abs(expected)).max(-1) > 0.01) < 0.01
+    assert np.mean(np.abs(np.abs(found) - np.abs(expected)).max(-1) > 0.01) < 2e-3
 
 
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from painting import grains, twins
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 import volseg
 from volseg import InputError, InputWarning
@@ -137,6 +137,9 @@ def test_a_turned_photograph_lines_up_with_upright_strokes(tmp_path):
     exif[274] = 6
     Image.fromarray(np.rot90(image)).save(tmp_path / "photo.jpg", exif=exif, quality=95)
     found = volseg.segment(tmp_path / "photo.jpg", scribbles=strokes).label.values
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg")))
+    np.testing.assert_array_equal(found, volseg.segment(upright, scribbles=strokes).label)
+    # The twin on the right has no stroke, and is partly taken for the object, turned or not (96%).
     assert (found == truth)[:, :80].mean() > 0.99
 
 

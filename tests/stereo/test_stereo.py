@@ -60,13 +60,21 @@ def test_the_maps_of_a_card_before_a_wall():
     left, right, truth = scene(back=3.4)
     result = volseg.stereo(left, right, 20).compute()
     assert result.disparity.dtype == np.float32 and wrong(result, truth) < 0.01
-    assert np.median(np.abs(result.disparity.values - truth)[truth < 4]) < 0.25
+    # The fit between layers leans towards whole pixels: it finds 3.2. With no fit, 0.4 is left.
+    assert np.median(np.abs(result.disparity.values - truth)[truth < 4]) < 0.22
     hidden = np.s_[20:50, 73:78]
     assert result.occlusion[hidden].mean() > 0.9 and result.occlusion[:, 85:].mean() < 0.01
     assert result.confidence[hidden].mean() < 0.1 and result.confidence[:, 85:].mean() > 0.5
     assert result.confidence.min() >= 0 and result.confidence.max() <= 1
     assert result.preview.dims == ("y", "x", "c")
     assert result.preview[35, 100, 0] > result.preview[5, 100, 0]
+
+
+@pytest.mark.parametrize("back", [3, 3.5])
+def test_whole_and_half_pixels_are_found_closely(back):
+    left, right, truth = scene(back=back)
+    found = volseg.stereo(left, right, 20).disparity.values
+    assert np.median(np.abs(found - truth)[truth < 4]) < 0.15
 
 
 def test_negative_disparities_and_a_narrow_range():
