@@ -14,8 +14,8 @@ from scipy import ndimage
 
 import volseg
 from volseg.apps.segment.brightness import RADIUS, local_maximum
-from volseg.apps.segment.fit.censoring import imputed
-from volseg.apps.segment.fit.dips import Dips
+from volseg.apps.segment.fit.clustering.dips import Dips
+from volseg.apps.segment.fit.sample.censoring import imputed
 from volseg.stats.padding import dilated, eroded
 
 TRUTH = phases([0.3, 0.4, 0.3])

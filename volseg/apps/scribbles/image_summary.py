@@ -11,7 +11,7 @@ from volseg.apps.sampling import distinct_values
 from volseg.apps.scribbles.components import PrincipalComponents
 from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.texture import Scales, ScaleSpace
-from volseg.apps.segment.fit import sampling
+from volseg.apps.segment.fit.sample import sampling
 from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.engine.block import Block, Sources
@@ -70,7 +70,7 @@ def drawn(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Flat places of valid voxels, their values (C, n), and those a little further along x."""
     weights = tuple(part**2 for part in scales.aspect)
-    tiles = sampling.draw(inputs, inputs.sources()["image"], distinct, weights, seed, runner)
+    tiles = sampling.draw_tiles(inputs, inputs.sources()["image"], distinct, weights, seed, runner)
     few = tiles[:SAMPLE_TILES]
     if len(distinct_values(few, len(few[0].values), distinct)) == distinct:
         tiles = few

@@ -18,7 +18,7 @@ from volseg.apps.scribbles.overview import Overview
 from volseg.apps.scribbles.paper import PaperClassifier
 from volseg.apps.scribbles.texture import Scales
 from volseg.apps.scribbles.weighing import Examples
-from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
+from volseg.apps.segment.fit.sample.sampling import SAMPLE_BYTES
 from volseg.apps.segment.methods import Method, checked_count
 from volseg.apps.segment.recipe import label_outputs, voxel_of, with_own_labels
 from volseg.apps.stored_model import SCRIBBLES_KEY

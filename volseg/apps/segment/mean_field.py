@@ -7,7 +7,7 @@ neighbourhood, and ``m = Σ mean_k q_k`` is the expected image. Each sweep is::
     q_k ← softmax_k(coupling F q_k + gain centre log N(signal; mean_k, Σ_k) + bias_k)
 
 The signal is the voxel's value with its neighbours' share of the blur taken out. The start is the
-data term alone, on a little more blur. `volseg.apps.segment.fit.tuning` chooses the settings.
+data term alone, on a little more blur. `fit/simulation/tuning.py` chooses the settings.
 """
 
 import dataclasses

@@ -9,10 +9,10 @@ import numpy as np
 
 from volseg.apps.segment.correction import corrected_sources
 from volseg.apps.segment.fit.fit import fit_model
-from volseg.apps.segment.fit.held import FIRST_COUNT
-from volseg.apps.segment.fit.reuse import suited
-from volseg.apps.segment.fit.sampling import SAMPLE_BYTES
+from volseg.apps.segment.fit.reuse import model_for_image
+from volseg.apps.segment.fit.sample.sampling import SAMPLE_BYTES
 from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.fit.simulation.constraints import FIRST_SWEEP_COUNT
 from volseg.apps.segment.mean_field import RING_BYTES, Posterior, Sweeps, ring_bytes
 from volseg.apps.segment.methods import Method
 from volseg.apps.segment.model import Model
@@ -134,7 +134,7 @@ class Segmentation(Recipe[Model]):
     def fit(self, runner: Runner) -> Model:
         fitting = self.fitting
         if fitting.given:
-            given = suited(fitting.given, self.inputs, fitting, self.voxel, runner)
+            given = model_for_image(fitting.given, self.inputs, fitting, self.voxel, runner)
             fitting = dataclasses.replace(fitting, classes=given, adapt=False)
         return fitting.ready or fit_model(self.inputs, fitting, self.voxel, runner)
 
@@ -151,7 +151,7 @@ class Segmentation(Recipe[Model]):
     def outline(self) -> JobOutline:
         if ready := self.fitting.ready:
             return self.job(ready.without_place())
-        count = FIRST_COUNT if self.fitting.sweeps is None else self.fitting.sweeps
+        count = FIRST_SWEEP_COUNT if self.fitting.sweeps is None else self.fitting.sweeps
         method = self.fitting.wanted.with_default_filter(self.voxel)
         sources = corrected_sources(self.inputs)
         return self._outline(sources, self.classes, method, self._sweeps(None, count))
@@ -175,7 +175,7 @@ class Segmentation(Recipe[Model]):
         job = outline.job(function)
         return dataclasses.replace(job, halo=tuple(halo.tolist()), workspace_per_voxel=per_voxel)
 
-    def _sweeps(self, fitted: Sweeps | None, count: int = FIRST_COUNT) -> Sweeps:
+    def _sweeps(self, fitted: Sweeps | None, count: int = FIRST_SWEEP_COUNT) -> Sweeps:
         """The default method's settings, along the axes on which this image has neighbours."""
         reach = self.voxel.weights
         return (fitted or Sweeps(count, window=reach)).along(np.ceil(reach).tolist())

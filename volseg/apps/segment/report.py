@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.segment import summary
-from volseg.apps.segment.fit import sampling
+from volseg.apps.segment.fit.sample import sampling
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.recipe import Segmentation
 from volseg.core import regions
@@ -28,7 +28,7 @@ def report(
     """A page for a recipe on cached inputs. Without a finished run's record, it is a preview."""
     inputs, grid = recipe.inputs, recipe.grid
     job = dataclasses.replace(recipe, names=("label", "confidence")).job(model)
-    tiles = sampling.draw(inputs, job.sources["image"], 1, recipe.voxel.weights, 0, runner)
+    tiles = sampling.draw_tiles(inputs, job.sources["image"], 1, recipe.voxel.weights, 0, runner)
     bounds, values = tiles[0].bounds, np.concatenate([t.values[0][t.valid] for t in tiles])
     values = values[:: len(values) // 2**19 | 1]
     if model.padding:

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from volseg.apps.segment.fit.imaging import spread_out
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
-from volseg.apps.segment.fit.tuning import Trial
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale, blur_by_variance
+from volseg.apps.segment.fit.simulation.tuning import Trial
 from volseg.apps.segment.model import Model
 from volseg.apps.segment.stages import Layered
 from volseg.engine.block import Block
@@ -83,7 +82,9 @@ def histograms(mosaic: Mosaic, labels: np.ndarray, count: int, scale: Scale) -> 
     limits = np.quantile(values, [1e-4, 1 - 1e-4], axis=1)
     found = Histogram.of(values, labels[mosaic.counted] - 1, count, limits, BINS[channels - 1])
     layers = found.counts.reshape(count, *[1] * (3 - channels), *found.counts.shape[1:])
-    counts = spread_out(layers, (np.arange(3) >= 3 - channels) * 0.5).reshape(found.counts.shape)
+    counts = blur_by_variance(layers, (np.arange(3) >= 3 - channels) * 0.5).reshape(
+        found.counts.shape
+    )
     return Histogram(limits * scale.spread + scale.centre, counts.astype(float).round(3))
 
 

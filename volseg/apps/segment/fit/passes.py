@@ -5,11 +5,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from volseg.apps.segment.fit.imaging import regress
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.papers import settled
-from volseg.apps.segment.fit.rounds import Tuned
-from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale
+from volseg.apps.segment.fit.screened_sample import ScreenedSample
+from volseg.apps.segment.fit.simulation.imaging import regress
+from volseg.apps.segment.fit.simulation.rounds import TunedModel
 from volseg.engine.block import Block
 from volseg.engine.passes import Cells, Pass
 from volseg.engine.sample import Tile
@@ -27,9 +27,9 @@ MAX_PASSES, TOLERANCE = 20, 1e-5
 class Passes:
     """Statistics of every valid voxel, from tiles that the image's shape alone decides."""
 
-    scene: Scene
+    sample: ScreenedSample
 
-    def regressed(self, tuned: Tuned) -> Tuned:
+    def regressed(self, tuned: TunedModel) -> TunedModel:
         """One pass: the classes' shares, means and noise, given the tuned method's labels."""
         guess = tuned.imaging.classes
         regression = self._over(functools.partial(_regression, tuned), len(guess.means))
@@ -47,15 +47,15 @@ class Passes:
         return settled(em.run_em(mixture, expect, mixture.tied, MAX_PASSES, TOLERANCE))
 
     def _over(self, statistic: Callable[[Mosaic], Any], classes: int) -> Any:
-        scene, sources = self.scene, self.scene.sources
+        sample, sources = self.sample, self.sample.sources
         image = sources["image"]
         voxels = max(PIECE_VALUES / classes / (1 + image.channels), 2**12)
-        cells = dataclasses.replace(Cells.of_shape(image.shape, voxels), bounds=scene.bounds)
+        cells = dataclasses.replace(Cells.of_shape(image.shape, voxels), bounds=sample.bounds)
         function = functools.partial(
-            _of_block, scene.scale, scene.mosaic.reach, scene.fills, statistic
+            _of_block, sample.scale, sample.mosaic.reach, sample.fills, statistic
         )
         return Pass("fit", sources, function, workspace=32 * PIECE_VALUES).reduce(
-            scene.runner, cells
+            sample.runner, cells
         )
 
 
@@ -71,7 +71,7 @@ def _of_block(
     return statistic(Mosaic.of([tile], scale, reach)) if tile.valid.any() else None
 
 
-def _regression(tuned: Tuned, mosaic: Mosaic) -> Regression:
+def _regression(tuned: TunedModel, mosaic: Mosaic) -> Regression:
     return regress(mosaic, tuned.labels(mosaic), tuned.imaging)[0]
 
 

@@ -6,11 +6,11 @@ instrument tells how much of it to smooth. So the settings are fixed, and favour
 
 import numpy as np
 
-from volseg.apps.segment.fit.imaging import Imaging
-from volseg.apps.segment.fit.ladder import ladder
-from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.clustering.scale_space import scale_space
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.screened_sample import ScreenedSample
 from volseg.apps.segment.fit.settings import Fitting
-from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.fit.simulation.imaging import Imaging
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.apps.segment.model import Model
 from volseg.stats import em
@@ -24,7 +24,7 @@ BACKGROUND, PLAIN = (
 STILL = 1e-3  # the share of the labels that changes in a step
 
 
-def suits(start: Start, imaging: Imaging, fitting: Fitting) -> bool:
+def is_photograph(start: Start, imaging: Imaging, fitting: Fitting) -> bool:
     """A flat, textured colour picture of several classes, none of which is a plain background."""
     mosaic, found = start.level.mosaic, start.partition
     settings = (
@@ -56,9 +56,9 @@ def suits(start: Start, imaging: Imaging, fitting: Fitting) -> bool:
     )
 
 
-def fit_regions(scene: Scene, classes: int) -> Model:
+def fit_regions(sample: ScreenedSample, classes: int) -> Model:
     """From k-means, refit each class to the region that the sweeps give it."""
-    mosaic, reach = scene.mosaic, np.array(scene.mosaic.reach)
+    mosaic, reach = sample.mosaic, np.array(sample.mosaic.reach)
     sweeps = Sweeps(
         count=16,
         coupling=3.0,
@@ -69,7 +69,7 @@ def fit_regions(scene: Scene, classes: int) -> Model:
         gain=0.1,
         rarity=-0.03,  # The sweeps alone would let large classes swallow small ones.
     )
-    level = next(ladder(mosaic, mosaic.values, first=2))
+    level = next(scale_space(mosaic, mosaic.values, first=2))
     mixture = em.k_means(mosaic.flat(level.features), classes, 0)
     labels = Start(level, mixture).labels()
     planes = mosaic.typical(labels, VOXELS)
@@ -84,4 +84,4 @@ def fit_regions(scene: Scene, classes: int) -> Model:
         if np.mean(found != before) < STILL:
             break
         labels, before = mosaic.classify(mixture, sweeps)[0], found
-    return Model(scene.scale.undo(mixture), sweeps=sweeps, preset="photograph")
+    return Model(sample.scale.undo(mixture), sweeps=sweeps, preset="photograph")

@@ -5,11 +5,13 @@ import dataclasses
 import numpy as np
 
 from volseg.apps.segment.correction import check_field
-from volseg.apps.segment.fit import plain, sampling, start
-from volseg.apps.segment.fit.clusters import PLAIN_SHOULDER, REAL_DIP
+from volseg.apps.segment.fit import simple_images
+from volseg.apps.segment.fit.clustering import start
+from volseg.apps.segment.fit.clustering.clusters import PLAIN_SHOULDER, REAL_DIP
+from volseg.apps.segment.fit.clustering.scale_space import scale_space
 from volseg.apps.segment.fit.fit import fit_model
-from volseg.apps.segment.fit.ladder import ladder
-from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.sample import sampling
+from volseg.apps.segment.fit.screened_sample import ScreenedSample
 from volseg.apps.segment.fit.settings import Fitting
 from volseg.apps.segment.model import Model
 from volseg.engine.runner import Runner, single_threaded_blas
@@ -27,7 +29,9 @@ FAR, DISTINCT = 8, 3  # widths of the noise
 SAME = 0.2  # of the smallest step: classes that a new scale brings this close are the same
 
 
-def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner) -> Model:
+def model_for_image(
+    model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner: Runner
+) -> Model:
     """The model as it applies to this image. One on another scale is refused, unless adapted."""
     if fitting.adapt:
         return _adapted(model, inputs, fitting, voxel, runner)
@@ -39,41 +43,41 @@ def suited(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runner:
     if not (tiles := sampling.tiles_of(inputs, source, reach, fitting.seed, runner, share)):
         return model.without_place()
     with single_threaded_blas():
-        scene = Scene.of(inputs, tiles, reach, runner, bar=bool(model.bar))
+        sample = ScreenedSample.of(inputs, tiles, reach, runner, bar=bool(model.bar))
         if own_field:
-            scene = scene.levelled(None, model.classes)
+            sample = sample.levelled(None, model.classes)
         elif model.field and not fitting.bias:
             check_field(model.field, inputs)
-            scene = scene.under(model.field)
-        offset = _check_scale(model, scene)
+            sample = sample.under(model.field)
+        offset = _check_scale(model, sample)
     if own_field:  # A field has a mean of zero, so a crop from a dim part of the image stays dim.
         model = model.rescaled(np.ones(model.channels), offset)
     if model.doubts is not None and not fitting.label_padding:  # Format 1 has no verdict.
-        model = dataclasses.replace(model, fills=scene.fills_beside(model))
+        model = dataclasses.replace(model, fills=sample.fills_beside(model))
     if not model.fingerprint:
         return model
     return dataclasses.replace(
-        model, field=scene.field, bar=scene.bar, fingerprint=fingerprint(source)
+        model, field=sample.field, bar=sample.bar, fingerprint=fingerprint(source)
     )
 
 
-def _check_scale(model: Model, scene: Scene) -> np.ndarray:
+def _check_scale(model: Model, sample: ScreenedSample) -> np.ndarray:
     """Returns how far the image's classes lie from the model's.
 
     A blank tile or a crop with one class tells nothing of its scale, and so passes.
     """
-    mosaic, scale, name = scene.mosaic, scene.scale, scene.inputs.name
+    mosaic, scale, name = sample.mosaic, sample.scale, sample.inputs.name
     values, unmoved = mosaic.flat(mosaic.values), np.zeros(model.channels)
     if model.family == "histogram" or values.shape[1] < MIN_VOXELS or not np.ptp(values):
         return unmoved
-    found = start.clearest(ladder(mosaic, mosaic.values, last=3), min(model.classes, 6))
+    found = start.clearest_start(scale_space(mosaic, mosaic.values, last=3), min(model.classes, 6))
     seen, known = scale.undo(found.mixture), model.means
     whiten = np.linalg.inv(np.linalg.cholesky(model.mixture.pooled))
     distances = np.linalg.norm((seen.means[:, None] - known) @ whiten.T, axis=2)
     nearest, steps = distances.argmin(1), [gap for _, _, gap in model.mixture.neighbours()]
     astray = distances.min(1) > max(ASTRAY * min(steps), 1)
     offset = seen.weights @ (seen.means - known[nearest])
-    if len(seen.means) < 2 or plain.is_blank(found):
+    if len(seen.means) < 2 or simple_images.is_blank(found):
         if distances.min() > FAR and astray.all():
             warn(
                 f"{name} is blank, and at {seen.means[0, 0]:.4g} far from every class of the "
@@ -135,7 +139,9 @@ def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runne
     )
     fresh = fit_model(inputs, asked, voxel, runner)
     old = model.means if inputs.extras else model.means[model.mixture.order]
-    fewer = fresh.classes < model.classes or fresh.mixture.weights.min() <= plain.EMPTY_SHARE
+    fewer = (
+        fresh.classes < model.classes or fresh.mixture.weights.min() <= simple_images.EMPTY_SHARE
+    )
     if fewer or (fresh.doubts and model.verdict == "good"):
         raise InputError(
             f"{inputs.name} does not clearly show the model's {model.classes} classes, so it does "

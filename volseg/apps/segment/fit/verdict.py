@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from volseg.apps.segment.fit import clusters
-from volseg.apps.segment.fit.clusters import PLAIN_SHOULDER
-from volseg.apps.segment.fit.imaging import spread_out
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
-from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.fit.clustering import clusters
+from volseg.apps.segment.fit.clustering.clusters import PLAIN_SHOULDER
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale, blur_by_variance
 from volseg.stats.padding import eroded
 from volseg.stats.softmax import argmax_labels
 
@@ -57,7 +56,7 @@ def of_result(probability: np.ndarray, mosaic: Mosaic, start: Start) -> tuple[st
 
 def _nested(objects: np.ndarray, mosaic: Mosaic) -> float:
     """The outlines of much stronger parts deep inside the objects, over the objects' own."""
-    blurred, objects = spread_out(mosaic.values, mosaic.reach), objects & mosaic.counted
+    blurred, objects = blur_by_variance(mosaic.values, mosaic.reach), objects & mosaic.counted
     others = mosaic.counted & ~objects
     background, typical = (
         np.median(mosaic.flat(blurred, part)[:, ::3], 1) for part in (others, objects)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from volseg.apps.segment.choices import COUPLING
-from volseg.apps.segment.fit.imaging import Imaging
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.settings import Fitting
+from volseg.apps.segment.fit.simulation.imaging import Imaging
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.errors import InputError
 from volseg.filters.blur import Taps
 from volseg.stats.mixture import Mixture
 
-FIRST_COUNT = 3  # of sweeps
+FIRST_SWEEP_COUNT = 3
 BEYOND = 0.5  # of a step between classes: how far past its clipping level a mean may lie
 
 
@@ -25,7 +25,7 @@ def inside(limits: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Held:
+class Constraints:
     """In the mosaic's units. None leaves a setting to the fit."""
 
     limits: np.ndarray  # (2, C) of the image's values, within which means stay
@@ -40,7 +40,7 @@ class Held:
     deepest: np.ndarray | None = None  # (C,) a level that the thin one of two classes reaches
 
     @classmethod
-    def of(cls, fitting: Fitting, mosaic: Mosaic, scale: Scale) -> Held:
+    def of(cls, fitting: Fitting, mosaic: Mosaic, scale: Scale) -> Constraints:
         given, noise, own = fitting.given, fitting.noise, fitting.wanted.name == "auto"
 
         def per_axis(values: Any) -> Any:
@@ -59,7 +59,7 @@ class Held:
             correlation=per_axis(fitting.correlation),
             tied=given.mixture.tied if given else {"tied": True, "free": False}.get(covariance),
             coupling=fitting.coupling if own else None,
-            count=fitting.sweeps if own else FIRST_COUNT,
+            count=fitting.sweeps if own else FIRST_SWEEP_COUNT,
         )
 
     def onto(self, imaging: Imaging) -> Imaging:

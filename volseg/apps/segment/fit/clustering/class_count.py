@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volseg.apps.segment.fit import clusters
-from volseg.apps.segment.fit.clusters import REAL_DIP, Partition
-from volseg.apps.segment.fit.ladder import Level, ladder
-from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.clustering import clusters
+from volseg.apps.segment.fit.clustering.clusters import REAL_DIP, Partition
+from volseg.apps.segment.fit.clustering.scale_space import Level, scale_space
+from volseg.apps.segment.fit.sample.mosaic import Mosaic
 
 MAX_CLASSES = 16
 FURTHER = 0.7  # a further valley must be this deep, beside the first: fringes give shallow ones
@@ -17,7 +17,7 @@ THIN = 0.03  # of the step across a class: more blur changes a thin thing's valu
 def evidence(mosaic: Mosaic) -> tuple[float, ...]:
     """For 2, 3 and more classes, the depth of the shallowest valley at the best blur."""
     depths = np.zeros(MAX_CLASSES)
-    for level in ladder(mosaic, mosaic.values):
+    for level in scale_space(mosaic, mosaic.values):
         for found in clusters.partitions(level.cluster, MAX_CLASSES, fill=False):
             at = len(found.clusters) - 2
             whole = found.classes_seen == len(found.clusters)
@@ -28,10 +28,10 @@ def evidence(mosaic: Mosaic) -> tuple[float, ...]:
                 and _are_solid(found, level)
             ):
                 depths[at] = found.valley
-    return tuple(depths[: supported(depths)].round(3).tolist())
+    return tuple(depths[: supported_count(depths)].round(3).tolist())
 
 
-def supported(depths: Sequence[float] | np.ndarray) -> int:
+def supported_count(depths: Sequence[float] | np.ndarray) -> int:
     """The most classes that valleys part, which is 1 if there is none."""
     least = max(REAL_DIP, FURTHER * max(depths))
     return max((n for n, depth in enumerate(depths, 2) if depth >= least), default=1)

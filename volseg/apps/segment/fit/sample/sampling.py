@@ -15,7 +15,7 @@ SLIVERS = 0.03  # the share of the sampled voxels that may be left out
 SAMPLE_BYTES = 200_000_000  # what the sample and its blurred copies take
 
 
-def draw(
+def draw_tiles(
     inputs: Inputs, source: Source, classes: int, reach: Taps, seed: int, runner: Runner
 ) -> list[Tile]:
     """Tiles of `source` inside the inputs' mask, with at least `classes` distinct values."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.segment.fit.censoring import imputed
-from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.sample.censoring import imputed
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, blur_by_variance
 from volseg.filters.blur import Taps, blur
 from volseg.stats.em import VARIANCE_FLOOR
 from volseg.stats.mixture import Mixture
@@ -25,13 +25,6 @@ TEXTURE = 0.3  # a correlation between voxels two apart
 PURE = 0.97  # a voxel with this share of its surroundings in its class shows only noise
 _GRAINS = np.concatenate([np.linspace(-0.3, 0.5, 81), np.linspace(0.55, 4, 70)])  # variances
 _SMOOTH_SHARES = 1.0, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1
-
-
-def spread_out(layers: np.ndarray, variances: np.ndarray | Taps) -> np.ndarray:
-    """A blur of these variances along z, y and x, made of 3-tap passes."""
-    passes = np.maximum(np.ceil(np.multiply(variances, 2) - 1e-9), 1)
-    taps = [(n < passes) * np.divide(variances, 2 * passes) for n in range(int(passes.max()))]
-    return blur(layers, *taps)
 
 
 def _profile(variance: float) -> np.ndarray:
@@ -64,14 +57,14 @@ class Imaging:
 
     def expected(self, labels: np.ndarray) -> np.ndarray:
         """The noise-free image of labels from 1, with NaN at 0."""
-        return spread_out(_looked_up(self.classes.means, labels), self.blur)
+        return blur_by_variance(_looked_up(self.classes.means, labels), self.blur)
 
     def simulate(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         channels = self.classes.means.shape[1]
         share, grain = self._smooth_part()
         margin = [len(_profile(variance)) // 2 * bool(variance) for variance in grain]
         shape = channels, *np.add(labels.shape, np.multiply(margin, 2))
-        smooth = spread_out(random.standard_normal(shape, np.float32), grain)
+        smooth = blur_by_variance(random.standard_normal(shape, np.float32), grain)
         noise = smooth[:, *(slice(m, m + n) for m, n in zip(margin, labels.shape, strict=True))]
         noise *= math.sqrt(share / math.prod(_profile(v) @ _profile(v) for v in grain))
         if share < 1:
@@ -108,7 +101,7 @@ def _looked_up(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def regress(mosaic: Mosaic, labels: np.ndarray, guess: Imaging) -> tuple[Regression, np.ndarray]:
     """The statistics that give the classes, and which voxels lie deep inside one."""
     means = guess.classes.means
-    shares = spread_out(_looked_up(np.eye(len(means)), labels), guess.blur)
+    shares = blur_by_variance(_looked_up(np.eye(len(means)), labels), guess.blur)
     around = blur(shares, 0.25 * np.array(mosaic.reach)).max(0)
     pure = mosaic.counted & (around > PURE)
     arrays = mosaic.values, shares, labels[None] - 1, pure[None]
@@ -121,7 +114,10 @@ def unclipped(mosaic: Mosaic, labels: np.ndarray, guess: Imaging) -> Mosaic:
     if guess.clipping is None:
         return mosaic
     means, values = guess.classes.means, mosaic.values.copy()
-    shares, inside = spread_out(_looked_up(np.eye(len(means)), labels), guess.blur), labels > 0
+    shares, inside = (
+        blur_by_variance(_looked_up(np.eye(len(means)), labels), guess.blur),
+        labels > 0,
+    )
     values[:, inside] = imputed(
         mosaic.flat(values, inside), mosaic.flat(shares, inside), means, guess.clipping
     )

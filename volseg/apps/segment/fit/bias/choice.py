@@ -6,10 +6,11 @@ import functools
 import numpy as np
 
 from volseg.apps.segment.cylinder import Cylinder, CylinderMask, fit_cylinder
-from volseg.apps.segment.fit import clusters, shading
-from volseg.apps.segment.fit.edges import field_from_edges
-from volseg.apps.segment.fit.ladder import Level, ladder
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
+from volseg.apps.segment.fit.bias import search
+from volseg.apps.segment.fit.bias.edges import field_from_edges
+from volseg.apps.segment.fit.clustering import clusters
+from volseg.apps.segment.fit.clustering.scale_space import Level, scale_space
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale
 from volseg.core import regions
 from volseg.core.regions import Region
 from volseg.engine.runner import Runner
@@ -32,7 +33,7 @@ def choose_field(
 ) -> Field | None:
     """Finding a core's axis takes more reads, so by default it waits for a sign of cupping."""
     shape = inputs.grid.shape
-    level = next(ladder(mosaic, mosaic.values, first=2))
+    level = next(scale_space(mosaic, mosaic.values, first=2))
     if kind == "edges" and clusters.partition(level.cluster, classes).valley < DISTINCT:
         blank = dataclasses.replace(_polynomial(shape, bounds, EDGES_DEGREE), frames=1)
         if edged := field_from_edges(mosaic, scale, blank, classes, 0):
@@ -40,7 +41,7 @@ def choose_field(
     degree = FLAT_DEGREE if regions.extent(bounds)[1] == 1 else SOLID_DEGREE
     blanks = [] if kind == "radial" else [_polynomial(shape, bounds, degree)]
     only_gain = kind in ("multiplicative", "edges")
-    find = functools.partial(shading.find_field, level, scale, classes=classes, only_gain=only_gain)
+    find = functools.partial(search.find_field, level, scale, classes=classes, only_gain=only_gain)
     mask = inputs.sources().get("mask")
     core = mask.cylinder if isinstance(mask, CylinderMask) else None
     if kind in ("auto", "radial"):

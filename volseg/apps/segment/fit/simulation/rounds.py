@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.segment.fit.held import FIRST_COUNT, Held, inside
-from volseg.apps.segment.fit.imaging import (
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.sample.mosaic import Mosaic
+from volseg.apps.segment.fit.sample.outliers import without_dust
+from volseg.apps.segment.fit.simulation.constraints import FIRST_SWEEP_COUNT, Constraints, inside
+from volseg.apps.segment.fit.simulation.imaging import (
     Imaging,
+    blur_by_variance,
     measure,
     regress,
-    spread_out,
     unbiased,
     unclipped,
 )
-from volseg.apps.segment.fit.mosaic import Mosaic
-from volseg.apps.segment.fit.screening import without_dust
-from volseg.apps.segment.fit.start import Start
-from volseg.apps.segment.fit.tuning import Trial, first_guess, tune
+from volseg.apps.segment.fit.simulation.tuning import Trial, first_guess, tune
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.stats.em import VARIANCE_FLOOR
 from volseg.stats.mixture import Mixture
@@ -41,7 +41,7 @@ WORTH_FREEDOM = 0.8  # where classes blend, free covariances mislead more than a
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedModel:
     imaging: Imaging
     tied: bool
     sweeps: Sweeps
@@ -62,20 +62,26 @@ class Tuned:
         valid = np.isfinite(mosaic.values[0])
         np.copyto(probability, np.nan, where=~valid)
         tidying = max(self.scale * self.imaging.textured, TIDYING)
-        tidied = spread_out(probability, tidying * np.array(mosaic.reach))
+        tidied = blur_by_variance(probability, tidying * np.array(mosaic.reach))
         return argmax_labels(tidied) * valid
 
 
-def begin(mosaic: Mosaic, start: Start, held: Held) -> tuple[Mosaic, np.ndarray, Tuned]:
+def first_round(
+    mosaic: Mosaic, start: Start, constraints: Constraints
+) -> tuple[Mosaic, np.ndarray, TunedModel]:
     """The mosaic without its dust, the start's labels, and first settings."""
     means = start.mixture.means[:, : len(mosaic.values)]
-    if held.means is None:
+    if constraints.means is None:
         mosaic = without_dust(mosaic, start)
     labels = start.labels() * np.isfinite(mosaic.values[0])
     planes = mosaic.typical(labels, 2**19)
-    clipping = None if held.means is not None or start.rough else _clipping(mosaic, labels)
-    imaging = first_imaging(mosaic.planes(planes), labels[planes], means, clipping, held)
-    return mosaic, labels, guessed(imaging, mosaic, held, start.rough, start.level.variance)
+    clipping = None if constraints.means is not None or start.rough else _clipping(mosaic, labels)
+    imaging = first_imaging(mosaic.planes(planes), labels[planes], means, clipping, constraints)
+    return (
+        mosaic,
+        labels,
+        untuned_sweeps(imaging, mosaic, constraints, start.rough, start.level.variance),
+    )
 
 
 def _clipping(mosaic: Mosaic, labels: np.ndarray) -> np.ndarray | None:
@@ -93,33 +99,44 @@ def _clipping(mosaic: Mosaic, labels: np.ndarray) -> np.ndarray | None:
 
 
 def first_imaging(
-    mosaic: Mosaic, labels: np.ndarray, means: np.ndarray, clipping: np.ndarray | None, held: Held
+    mosaic: Mosaic,
+    labels: np.ndarray,
+    means: np.ndarray,
+    clipping: np.ndarray | None,
+    constraints: Constraints,
 ) -> Imaging:
     count, channels = means.shape
     classes = Mixture(np.ones(count), means, [np.eye(channels)] * count)  # type: ignore[arg-type]
-    guess = held.onto(
+    guess = constraints.onto(
         Imaging(classes, FIRST_BLUR * np.array(mosaic.reach), np.zeros((2, 3)), clipping)
     )
-    return held.onto(measure(mosaic, labels, guess, False))
+    return constraints.onto(measure(mosaic, labels, guess, False))
 
 
-def guessed(imaging: Imaging, mosaic: Mosaic, held: Held, rough: bool, scale: float) -> Tuned:
+def untuned_sweeps(
+    imaging: Imaging, mosaic: Mosaic, constraints: Constraints, rough: bool, scale: float
+) -> TunedModel:
     """`rough` says that the classes differ in their noise more than in their means."""
     reach = np.array(mosaic.reach)
-    tied = not rough if held.tied is None else held.tied
-    count = FIRST_COUNT * (1 + rough) if held.count is None else held.count
+    tied = not rough if constraints.tied is None else constraints.tied
+    count = FIRST_SWEEP_COUNT * (1 + rough) if constraints.count is None else constraints.count
     sweeps = first_guess(imaging, imaging.classes, reach, count)
     if rough:
         sweeps = Sweeps(count, 4.5, window=tuple(reach / 3), gain_growth=0.3, start_gain=0.7)
-    sweeps = dataclasses.replace(sweeps, coupling=held.coupling or sweeps.coupling)
+    sweeps = dataclasses.replace(sweeps, coupling=constraints.coupling or sweeps.coupling)
     smooth = imaging.textured and imaging.correlation[0].max() > SMOOTH
     anchored = smooth and tied and imaging.classes.typical_gap() < CLEAR_GAP
-    return Tuned(imaging, tied, sweeps, scale, bool(anchored))
+    return TunedModel(imaging, tied, sweeps, scale, bool(anchored))
 
 
 def refine(
-    large: Mosaic, labels: np.ndarray, shares: np.ndarray, voxels: float, tuned: Tuned, held: Held
-) -> tuple[Tuned, Trial]:
+    large: Mosaic,
+    labels: np.ndarray,
+    shares: np.ndarray,
+    voxels: float,
+    tuned: TunedModel,
+    constraints: Constraints,
+) -> tuple[TunedModel, Trial]:
     """Simulate about so many voxels. Classes differ from place to place, so they take all.
 
     A round's labels are not taken up if a class has far less in them than the start's `shares`.
@@ -132,24 +149,28 @@ def refine(
             labels = new if (counts >= KEPT * shares * counts.sum()).all() else labels
         # The last measurement is the one that is kept, so it sees more.
         planes = large.typical(labels, voxels * (MEASURED_MORE if index > 1 else 1))
-        imaging = _measured(large, labels, planes, tuned, held, np.random.default_rng([0, index]))
+        imaging = _measured(
+            large, labels, planes, tuned, constraints, np.random.default_rng([0, index])
+        )
         moving = not anchored and _movement(tuned.imaging.classes, imaging.classes) > SETTLED
         tuned, planes = dataclasses.replace(tuned, imaging=imaging), large.typical(labels, voxels)
         trial = Trial.of(large.planes(planes), labels[planes], imaging, tuned.classes, index)
         trial = dataclasses.replace(trial, caution=TEXTURED_CAUTION) if anchored else trial
         sweeps = tune(
-            trial, tuned.sweeps, STEPS if index else FIRST_STEPS, held.coupling is not None
+            trial, tuned.sweeps, STEPS if index else FIRST_STEPS, constraints.coupling is not None
         )
         tuned = dataclasses.replace(tuned, sweeps=sweeps)
         if index == 1:
-            tuned = _richer(tuned, trial, held)
+            tuned = _richer(tuned, trial, constraints)
         # Thin things trade their width against their contrast, which takes rounds to settle.
         if index > 1 and not (moving and sparse and tuned.classes.typical_gap() > SHARP_GAP):
             break
     if anchored and not sparse:  # The start's labels lack thin parts, which a prior would erase.
         sweeps = dataclasses.replace(tuned.sweeps, rarity=0.0, start_rarity=0.0)
         tuned = dataclasses.replace(tuned, sweeps=sweeps)
-    if held.count is None and trial.score(Sweeps()) < min(trial.score(tuned.sweeps) + 1e-5, 1e-4):
+    if constraints.count is None and trial.score(Sweeps()) < min(
+        trial.score(tuned.sweeps) + 1e-5, 1e-4
+    ):
         tuned = dataclasses.replace(tuned, sweeps=Sweeps())  # Each voxel speaks for itself.
     return tuned, trial
 
@@ -163,11 +184,11 @@ def _measured(
     large: Mosaic,
     labels: np.ndarray,
     planes: np.ndarray,
-    tuned: Tuned,
-    held: Held,
+    tuned: TunedModel,
+    constraints: Constraints,
     random: np.random.Generator,
 ) -> Imaging:
-    small, find_blur = large.planes(planes), held.blur is None
+    small, find_blur = large.planes(planes), constraints.blur is None
     seen = measure(small, labels[planes], tuned.imaging, find_blur)
     if (
         seen.classes.weights.min() < SPARSE
@@ -177,24 +198,29 @@ def _measured(
     classes = regress(unclipped(large, labels, seen), labels, seen)[0].solve(
         seen.classes.means, VARIANCE_FLOOR, seen.textured
     )
-    seen, labels = held.onto(dataclasses.replace(seen, classes=classes)), labels[planes]
+    seen, labels = constraints.onto(dataclasses.replace(seen, classes=classes)), labels[planes]
     simulated = small.with_values(seen.simulate(labels, random))
     again = measure(simulated, tuned.labels(simulated), seen, find_blur)
     shares = np.bincount(labels[small.counted], minlength=len(classes.means) + 1)[1:]
     known = dataclasses.replace(seen.classes, weights=(shares + 1e-3) / shares.sum())
-    return held.onto(unbiased(seen, dataclasses.replace(seen, classes=known), again))
+    return constraints.onto(unbiased(seen, dataclasses.replace(seen, classes=known), again))
 
 
-def _richer(tuned: Tuned, trial: Trial, held: Held) -> Tuned:
+def _richer(tuned: TunedModel, trial: Trial, constraints: Constraints) -> TunedModel:
     """Free the covariances and add sweeps, where the score says that they are worth their time."""
-    score, fixed = trial.score(tuned.sweeps), held.coupling is not None
+    score, fixed = trial.score(tuned.sweeps), constraints.coupling is not None
     sizes = np.linalg.slogdet(tuned.imaging.classes.covariances)[1]
-    if held.tied is None and tuned.tied and np.ptp(sizes) > 0.5 and not tuned.imaging.textured:
+    if (
+        constraints.tied is None
+        and tuned.tied
+        and np.ptp(sizes) > 0.5
+        and not tuned.imaging.textured
+    ):
         free = dataclasses.replace(trial, classes=tuned.imaging.classes)
         sweeps = tune(free, tuned.sweeps, 2, fixed)
         if (after := free.score(sweeps)) < WORTH_FREEDOM * score:
             tuned, trial, score = dataclasses.replace(tuned, tied=False, sweeps=sweeps), free, after
-    while held.count is None and tuned.sweeps.count < MAX_TUNED_COUNT and score > 1e-4:
+    while constraints.count is None and tuned.sweeps.count < MAX_TUNED_COUNT and score > 1e-4:
         sweeps = tune(trial, _doubled(tuned.sweeps), 1, fixed)
         if trial.score(sweeps) < score:
             sweeps = tune(trial, sweeps, 2, fixed)

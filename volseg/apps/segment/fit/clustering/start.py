@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.segment.fit import clusters
-from volseg.apps.segment.fit.clusters import REAL_DIP, Partition
-from volseg.apps.segment.fit.ladder import Level, ladder, roughness_ladder
-from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.clustering import clusters
+from volseg.apps.segment.fit.clustering.clusters import REAL_DIP, Partition
+from volseg.apps.segment.fit.clustering.scale_space import Level, roughness_scale_space, scale_space
+from volseg.apps.segment.fit.sample.mosaic import Mosaic
 from volseg.stats import em
 from volseg.stats.mixture import Mixture
 
@@ -58,7 +58,7 @@ class Start:
         return (labels + np.uint8(1)) * np.isfinite(features[0])
 
 
-def clearest(levels: Iterable[Level], classes: int) -> Start:
+def clearest_start(levels: Iterable[Level], classes: int) -> Start:
     """The classes with the most merit at any blur, on the least blur that sets them apart."""
     best, score = None, -np.inf
     for level in levels:
@@ -87,16 +87,16 @@ def _alike(first: Mixture, second: Mixture) -> bool:
 
 
 def find_start(mosaic: Mosaic, classes: int) -> Start:
-    start = clearest(ladder(mosaic, mosaic.values), classes)
+    start = clearest_start(scale_space(mosaic, mosaic.values), classes)
     boundaries = start.partition.boundaries if start.partition else []
     faint = any(each.valley < REAL_DIP and each.contrast < 2 * mosaic.noise for each in boundaries)
     if faint and len(mosaic.values) <= MAX_ROUGH_CHANNELS:
-        rough = clearest(roughness_ladder(mosaic), classes)
+        rough = clearest_start(roughness_scale_space(mosaic), classes)
         if rough.valley > ROUGH_VALLEY and _parted_by_roughness(rough):
             return rough
     peakless = classes > 2 and all(each.valley < REAL_DIP for each in boundaries)
     if start.partition and classes > 1 and (peakless or not start.partition.has_dip):
-        return dataclasses.replace(blended(mosaic, classes), partition=start.partition)
+        return dataclasses.replace(blended_start(mosaic, classes), partition=start.partition)
     return start
 
 
@@ -110,9 +110,9 @@ def _parted_by_roughness(start: Start) -> bool:
     )
 
 
-def known(mosaic: Mosaic, means: np.ndarray) -> Start:
+def given_start(mosaic: Mosaic, means: np.ndarray) -> Start:
     """Given classes, on the least blur that sets them apart."""
-    for level in ladder(mosaic, mosaic.values):
+    for level in scale_space(mosaic, mosaic.values):
         points = level.cluster
         nearest = np.square(points.values - means[:, :, None]).sum(1).argmin(0)
         gaps = points.values - means[nearest].T
@@ -134,7 +134,7 @@ def known(mosaic: Mosaic, means: np.ndarray) -> Start:
 
 def from_priors(mosaic: Mosaic) -> Start:
     """Classes in the order of the priors, by EM in which those stand for the classes' shares."""
-    level = next(ladder(mosaic, mosaic.values, first=1))
+    level = next(scale_space(mosaic, mosaic.values, first=1))
     points, priors = (
         mosaic.flat(layers, level.where) for layers in (level.features, mosaic.priors)
     )
@@ -142,9 +142,9 @@ def from_priors(mosaic: Mosaic) -> Start:
     return Start(level, em.with_priors(points[:, ::stride].astype(float), priors[:, ::stride], 30))
 
 
-def between(mosaic: Mosaic, thresholds: np.ndarray) -> np.ndarray:
+def means_between(mosaic: Mosaic, thresholds: np.ndarray) -> np.ndarray:
     """The means (K, 1) of the classes that rising thresholds part. An empty one gets a guess."""
-    points = next(ladder(mosaic, mosaic.values, first=1)).cluster
+    points = next(scale_space(mosaic, mosaic.values, first=1)).cluster
     step = np.diff(thresholds).min() if len(thresholds) > 1 else 2.0
     ends = np.concatenate([[thresholds[0] - step], thresholds, [thresholds[-1] + step]])
     labels, means = np.digitize(points.values[0], thresholds), (ends[1:] + ends[:-1]) / 2
@@ -153,9 +153,9 @@ def between(mosaic: Mosaic, thresholds: np.ndarray) -> np.ndarray:
     return means[:, None]
 
 
-def blended(mosaic: Mosaic, classes: int) -> Start:
+def blended_start(mosaic: Mosaic, classes: int) -> Start:
     """By EM on every voxel, because a class with no peak may have few level ones."""
-    level = next(ladder(mosaic, mosaic.values, first=1))
+    level = next(scale_space(mosaic, mosaic.values, first=1))
     points = mosaic.flat(level.features)
     points = points.clip(
         *np.quantile(points[:, :: points.shape[1] // 2**16 | 1], [DUST, 1 - DUST], 1, keepdims=True)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from volseg.apps.segment.fit.censoring import clip_levels
+from volseg.apps.segment.fit.sample.censoring import clip_levels
 from volseg.apps.segment.mean_field import Posterior, Sweeps
 from volseg.core import regions
 from volseg.engine.block import Block
 from volseg.engine.sample import Tile
-from volseg.filters.blur import Taps
+from volseg.filters.blur import Taps, blur
 from volseg.stats.bias_field import Places
 from volseg.stats.mixture import Mixture
 
@@ -206,6 +206,13 @@ class Mosaic:
         """Labels from 1 or probabilities, as (layers, z, y, x)."""
         function = Posterior(classes, sweeps, (output,), bool(len(self.priors)))
         return function(Block.of(self.block()))[output]
+
+
+def blur_by_variance(layers: np.ndarray, variances: np.ndarray | Taps) -> np.ndarray:
+    """A blur of these variances along z, y and x, made of 3-tap passes."""
+    passes = np.maximum(np.ceil(np.multiply(variances, 2) - 1e-9), 1)
+    taps = [(n < passes) * np.divide(variances, 2 * passes) for n in range(int(passes.max()))]
+    return blur(layers, *taps)
 
 
 def _quanta(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.segment.correction import corrected_sources
-from volseg.apps.segment.fit import fields, screening
-from volseg.apps.segment.fit.bar import find_bar, without_bar
-from volseg.apps.segment.fit.missed import missed_tiles
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
+from volseg.apps.segment.fit.bias import choice
+from volseg.apps.segment.fit.clustering.rare_class import missed_tiles
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.sample import outliers, plateaus
+from volseg.apps.segment.fit.sample.bar import find_bar, without_bar
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale
 from volseg.apps.segment.fit.settings import Fitting
-from volseg.apps.segment.fit.start import Start
 from volseg.apps.segment.model import Model
 from volseg.core.regions import Region
 from volseg.engine.block import Sources
@@ -29,7 +30,7 @@ UNUSED = 1e-4  # the share of a class that is as good as empty
 
 
 @dataclass(frozen=True)
-class Scene:
+class ScreenedSample:
     inputs: Inputs
     runner: Runner
     tiles: list[Tile]  # in which padding and the bar are not valid
@@ -49,12 +50,12 @@ class Scene:
         runner: Runner,
         bar: bool = True,
         soft: bool = True,
-    ) -> Scene:
+    ) -> ScreenedSample:
         image = inputs.joined().source
         rows = find_bar(image, runner) if bar else ()
         tiles = without_bar(tiles, rows) or tiles
-        scanned, fills = screening.without_padding(tiles, image.channels, soft)
-        padded = 1 - screening.valid_count(scanned) / screening.valid_count(tiles)
+        scanned, fills = plateaus.without_padding(tiles, image.channels, soft)
+        padded = 1 - plateaus.valid_count(scanned) / plateaus.valid_count(tiles)
         return cls(
             inputs, runner, scanned, *_screened(scanned, image.channels, reach), fills, padded, rows
         )
@@ -68,17 +69,17 @@ class Scene:
         """The whole image as the mosaic shows it, but for its padding."""
         return corrected_sources(self.inputs, self.field, self.fills, self.bar)
 
-    def levelled(self, kind: str | bool | None, classes: int) -> Scene:
+    def levelled(self, kind: str | bool | None, classes: int) -> ScreenedSample:
         """With the kind of bias field that was asked for, or any that the image shows."""
         if kind == "none":
             return self
         return self.under(
-            fields.choose_field(
+            choice.choose_field(
                 kind, self.mosaic, self.scale, classes, self.inputs, self.bounds, self.runner
             )
         )
 
-    def under(self, field: Field | None) -> Scene:
+    def under(self, field: Field | None) -> ScreenedSample:
         mosaic, scale = self.mosaic, self.scale
         if field:
             mosaic = mosaic.with_values(
@@ -86,7 +87,7 @@ class Scene:
             )
         return dataclasses.replace(self, mosaic=mosaic, field=field)
 
-    def with_missed(self, start: Start) -> Scene | None:
+    def with_missed(self, start: Start) -> ScreenedSample | None:
         """With tiles of a class that the sample missed, if the image has one."""
         if is_sampled_whole(self.bounds, len(self.tiles[0].values)):
             return None
@@ -95,7 +96,7 @@ class Scene:
             self.sources, raw, self.fills, self.tiles, start, self.scale, self.runner
         )
         for padding in self.fills:
-            more = screening.without(more, padding)
+            more = plateaus.without(more, padding)
         if not more:
             return None
         scale, mosaic = _screened(more + self.tiles, len(self.scale.centre), self.mosaic.reach)
@@ -155,7 +156,7 @@ def _screened(tiles: list[Tile], channels: int, reach: Taps) -> tuple[Scale, Mos
     """The mosaic without its hot pixels, on a scale that they have not stretched."""
     scale = Scale.of(tiles, channels)
     whole = Mosaic.of(tiles, scale, reach)
-    mosaic = screening.without_spikes(whole)
+    mosaic = outliers.without_spikes(whole)
     if mosaic is whole:
         return scale, mosaic
     rest = Scale.of_values(mosaic.flat(mosaic.values))

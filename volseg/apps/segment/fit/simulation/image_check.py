@@ -5,10 +5,10 @@ import itertools
 
 import numpy as np
 
-from volseg.apps.segment.fit.held import Held
-from volseg.apps.segment.fit.mosaic import Mosaic
-from volseg.apps.segment.fit.rounds import CLEAR_GAP, Tuned
-from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.sample.mosaic import Mosaic
+from volseg.apps.segment.fit.simulation.constraints import Constraints
+from volseg.apps.segment.fit.simulation.rounds import CLEAR_GAP, TunedModel
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.stats.padding import dilated
 
@@ -21,12 +21,14 @@ GLOW = 3  # voxels, over which blur spreads an object's contrast
 TRIES, RARITY_STEP = 6, 0.04
 
 
-def restrained(tuned: Tuned, large: Mosaic, start: Start, planes: np.ndarray, held: Held) -> Tuned:
+def checked_sweeps(
+    tuned: TunedModel, large: Mosaic, start: Start, planes: np.ndarray, constraints: Constraints
+) -> TunedModel:
     """Sweeps that erase nothing that the image plainly shows, and swell no rare class.
 
     `large` holds these `planes` of the start's mosaic.
     """
-    if start.rough or held.coupling or len(large.priors):
+    if start.rough or constraints.coupling or len(large.priors):
         return tuned
     features, means = start.level.features[:, planes], start.mixture.means
     where = start.level.where[planes] & large.counted
@@ -56,7 +58,7 @@ def restrained(tuned: Tuned, large: Mosaic, start: Start, planes: np.ndarray, he
                 break
             sweeps, labels, size = remedy(sweeps), tried, after
     tuned = dataclasses.replace(tuned, sweeps=sweeps)
-    return _unless_threshold_fits_better(tuned, large) if held.count is None else tuned
+    return _unless_threshold_fits_better(tuned, large) if constraints.count is None else tuned
 
 
 def _calmer(sweeps: Sweeps) -> Sweeps:
@@ -89,7 +91,7 @@ def _overshoot(
     return worst
 
 
-def _unless_threshold_fits_better(tuned: Tuned, large: Mosaic) -> Tuned:
+def _unless_threshold_fits_better(tuned: TunedModel, large: Mosaic) -> TunedModel:
     """With little noise, the labels that explain the image best when blurred are the best."""
     if tuned.classes.typical_gap() < CLEAR_GAP or not tuned.sweeps.count:
         return tuned

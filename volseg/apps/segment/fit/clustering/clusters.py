@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volseg.apps.segment.fit.dips import Dips
+from volseg.apps.segment.fit.clustering.dips import Dips
 from volseg.stats.mixture import Mixture
 
 MAX_POINTS, FINE_BINS = 2**15, 2**13  # that stand for several channels, and for one
@@ -193,7 +193,7 @@ class Partition:
         return Mixture(sizes / sizes.sum(), means, np.array([scatter] * len(sizes)))
 
 
-def summarised(values: np.ndarray, masses: np.ndarray, patch: float) -> Cluster:
+def histogram_cluster(values: np.ndarray, masses: np.ndarray, patch: float) -> Cluster:
     """One cluster of values (C, n), of which `patch` neighbours share their noise."""
     stride = -(-values.shape[1] // MAX_POINTS)
     some = values[:, ::stride].astype(float)

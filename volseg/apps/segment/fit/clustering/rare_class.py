@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.segment.fit.mosaic import Scale
-from volseg.apps.segment.fit.start import Start
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.sample.mosaic import Scale
 from volseg.core import regions
 from volseg.core.regions import Shape
 from volseg.engine import sample
@@ -24,7 +24,7 @@ PIECE_VOXELS = 2**23
 
 
 @dataclass(frozen=True)
-class _Strangers:
+class _FarVoxels:
     """Finds solid patches of values that belong to no class."""
 
     means: np.ndarray  # (K, C)
@@ -76,7 +76,7 @@ def missed_tiles(
     )
     edges = np.max([regions.extent(tile.region) for tile in tiles], 0).tolist()
     axes = tuple(np.flatnonzero(mosaic.reach).tolist())
-    search = _Strangers(
+    search = _FarVoxels(
         means * scale.spread + scale.centre, (FAR * noise + 0.02) * scale.spread, fills, axes, edges
     )
     # The pieces follow from the shape alone, so that chunks cannot change what is found.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.segment.fit.mosaic import Scale
+from volseg.apps.segment.fit.sample.mosaic import Scale
 from volseg.stats.bias_field import MAX_LOG, Field, Places
 
 FOLDS, CELLS = 5, 40  # about so many cells of the image are dealt out to the folds
@@ -73,7 +73,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Classed:
+class ClassFit:
     """Points with their classes."""
 
     values: np.ndarray  # (C, n)
@@ -83,7 +83,7 @@ class Classed:
     solid: np.ndarray  # (n,) weights that discount thin things
 
     @classmethod
-    def of(cls, values: np.ndarray, bends: np.ndarray, labels: np.ndarray) -> Classed:
+    def of(cls, values: np.ndarray, bends: np.ndarray, labels: np.ndarray) -> ClassFit:
         member = labels == np.arange(labels.max() + 1)[:, None]
         means = np.array([np.median(values[:, chosen], 1) for chosen in member])
         steps = np.linalg.norm(np.diff(means, axis=0), axis=1)

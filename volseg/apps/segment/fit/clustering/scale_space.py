@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volseg.apps.segment.fit import clusters
-from volseg.apps.segment.fit.imaging import spread_out
-from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.clustering import clusters
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, blur_by_variance
 from volseg.filters.blur import blur
 
 BLURS = 0.25, 0.5, 1.0, 2.0, 4.0, 8.0  # variances, in squared voxels
@@ -46,32 +45,37 @@ class Level:
         slope = squared_slope(self.features, reach)
         some = slope[mosaic.counted][:: np.count_nonzero(mosaic.counted) // 2**14 | 1]
         usual, steep = np.quantile(some, [0.75, 0.999]).tolist()
-        limit = spread_out(slope[None], AROUND * reach)[0] * np.float32(GENTLE)
+        limit = blur_by_variance(slope[None], AROUND * reach)[0] * np.float32(GENTLE)
         level = mosaic.counted & (slope <= limit + min(usual, FAINT * steep))
         return level if np.count_nonzero(level) > 200 else mosaic.counted
 
     @functools.cached_property
     def bends(self) -> np.ndarray:
         """How much more blur changes each voxel, which is most in thin things."""
-        return np.linalg.norm(spread_out(self.features, self.mosaic.reach) - self.features, axis=0)
+        return np.linalg.norm(
+            blur_by_variance(self.features, self.mosaic.reach) - self.features, axis=0
+        )
 
     @functools.cached_property
     def cluster(self) -> clusters.Cluster:
         """Each level voxel stands for the others around it, so small things keep their share."""
         mosaic, where = self.mosaic, self.where
         flags = np.where(mosaic.counted, where, np.float32(np.nan))[None]
-        (share,) = mosaic.flat(spread_out(flags, AROUND * np.array(mosaic.reach)), where)
+        (share,) = mosaic.flat(blur_by_variance(flags, AROUND * np.array(mosaic.reach)), where)
         points = mosaic.flat(self.features, where)
         points[: len(mosaic.values)] = mosaic.dithered(points[: len(mosaic.values)])
-        return clusters.summarised(points, 1 / np.maximum(share, 0.1), self.patch)
+        return clusters.histogram_cluster(points, 1 / np.maximum(share, 0.1), self.patch)
 
 
-def ladder(
+def scale_space(
     mosaic: Mosaic, layers: np.ndarray, first: int = 0, last: int = len(BLURS)
 ) -> Iterator[Level]:
     reach, done = np.array(mosaic.reach), 0.0
     for variance in BLURS[first : last + 1]:
-        layers, done = np.ascontiguousarray(spread_out(layers, (variance - done) * reach)), variance
+        layers, done = (
+            np.ascontiguousarray(blur_by_variance(layers, (variance - done) * reach)),
+            variance,
+        )
         yield Level(mosaic, layers, variance)
 
 
@@ -87,9 +91,9 @@ def squared_slope(layers: np.ndarray, reach: np.ndarray) -> np.ndarray:
     return slope
 
 
-def roughness_ladder(mosaic: Mosaic) -> Iterator[Level]:
+def roughness_scale_space(mosaic: Mosaic) -> Iterator[Level]:
     """Levels that also hold the size of the fine detail, in which noisier classes stand out."""
     detail = np.abs(mosaic.values - blur(mosaic.values, 0.25 * np.array(mosaic.reach))).sum(0)
     detail = np.sqrt(detail)
     layers = np.concatenate([mosaic.values, detail[None] / (np.nanstd(detail) or 1)])
-    return ladder(mosaic, layers.astype(np.float32), first=3)
+    return scale_space(mosaic, layers.astype(np.float32), first=3)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from volseg.apps.sampling import distinct_values
-from volseg.apps.segment.fit import counting
-from volseg.apps.segment.fit.clusters import REAL_DIP
-from volseg.apps.segment.fit.ladder import BLURS
-from volseg.apps.segment.fit.mosaic import Mosaic
-from volseg.apps.segment.fit.scene import Scene
+from volseg.apps.segment.fit.clustering import class_count
+from volseg.apps.segment.fit.clustering.clusters import REAL_DIP
+from volseg.apps.segment.fit.clustering.scale_space import BLURS
+from volseg.apps.segment.fit.clustering.start import Start
+from volseg.apps.segment.fit.sample.mosaic import Mosaic
+from volseg.apps.segment.fit.screened_sample import ScreenedSample
 from volseg.apps.segment.fit.settings import Fitting
-from volseg.apps.segment.fit.start import Start
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.apps.segment.model import Model
 from volseg.core import regions
@@ -28,7 +28,7 @@ BLANK = "The image shows only one class, so the others are empty."
 
 def noise_free(tiles: list[Tile], channels: int, fitting: Fitting) -> Model | None:
     """An image with no more values than classes is its own answer."""
-    most = fitting.count or counting.MAX_CLASSES
+    most = fitting.count or class_count.MAX_CLASSES
     if fitting.fixes_classes or fitting.tunes:
         return None
     levels = np.array(distinct_values(tiles, channels, most + 1), float)
@@ -70,9 +70,9 @@ def _correlation(mosaic: Mosaic, lag: int) -> float:
     return found / (np.square(gaps).sum(dtype=float) + 1e-30)
 
 
-def one_class(scene: Scene, count: int) -> Model:
+def one_class(sample: ScreenedSample, count: int) -> Model:
     """All of the scan in the first class. Any others lie above it, where only dust can reach."""
-    values = scene.mosaic.flat(scene.mosaic.values)
+    values = sample.mosaic.flat(sample.mosaic.values)
     values = values[:, :: values.shape[1] // 2**16 | 1].astype(float)
     values = values.clip(*np.quantile(values, [1e-3, 1 - 1e-3], 1, keepdims=True))
     covariance = np.atleast_2d(np.cov(values, bias=True)) + VARIANCE_FLOOR * np.eye(len(values))
@@ -80,31 +80,31 @@ def one_class(scene: Scene, count: int) -> Model:
     mixture = Mixture(
         np.append(1, [EMPTY_SHARE] * (count - 1)), means, np.array([covariance] * count)
     )
-    window = tuple(np.multiply(scene.mosaic.reach, 1 / 3))
+    window = tuple(np.multiply(sample.mosaic.reach, 1 / 3))
     sweeps = Sweeps(start=window) if count > 1 else Sweeps()
-    return Model(scene.scale.undo(mixture), sweeps=sweeps, doubts=(BLANK,) * (count > 1))
+    return Model(sample.scale.undo(mixture), sweeps=sweeps, doubts=(BLANK,) * (count > 1))
 
 
-def padding_is_a_class(scene: Scene, start: Start, fitting: Fitting) -> bool:
+def padding_is_a_class(sample: ScreenedSample, start: Start, fitting: Fitting) -> bool:
     """Whether objects stand alone on the padding, or it is to be labelled and a class is left."""
-    if not (scene.fills and start.partition) or fitting.family == "histogram":
+    if not (sample.fills and start.partition) or fitting.family == "histogram":
         return False
     seen, count = start.partition.classes_seen, len(start.mixture.means)
     if fitting.label_padding and seen < count:
         return True
-    return not _is_field_of_view(scene) and (
+    return not _is_field_of_view(sample) and (
         (seen == 1 and count == 2) or not _classes_touch(start)
     )
 
 
-def _is_field_of_view(scene: Scene) -> bool:
+def _is_field_of_view(sample: ScreenedSample) -> bool:
     """Whether what the padding leaves fills most of the image, a rectangle, or its whole width."""
-    mosaic = scene.mosaic
+    mosaic = sample.mosaic
     inside = np.isfinite(mosaic.values[0])
     y, x = (np.broadcast_to(part, inside.shape)[inside][::3] for part in mosaic.places()[2:])
-    height, width = regions.extent(scene.bounds)[2:]
+    height, width = regions.extent(sample.bounds)[2:]
     box = (np.ptp(y) + 1) * (np.ptp(x) + 1) / (height * width)
-    return 1 - scene.padded > min(FIELD_OF_VIEW, 0.93 * box)
+    return 1 - sample.padded > min(FIELD_OF_VIEW, 0.93 * box)
 
 
 def _classes_touch(start: Start) -> bool:

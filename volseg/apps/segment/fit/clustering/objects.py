@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.segment.brightness import OwnBrightness, local_maximum
-from volseg.apps.segment.fit.imaging import spread_out
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
-from volseg.apps.segment.fit.start import CLEAR_GAP, Start
+from volseg.apps.segment.fit.clustering.start import CLEAR_GAP, Start
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale, blur_by_variance
 
 VARIED = 0.15  # the spread of the objects' brightness beyond the noise, as a share of it
 NOISIER = 2  # photon noise alone makes objects this much wider than their background
@@ -46,7 +45,7 @@ class Objects:
             across @ background
         )
         variance = max(start.level.variance if start.gap < CLEAR_GAP else 0, 1)
-        blurred = spread_out(along[None], variance * np.array(mosaic.reach))
+        blurred = blur_by_variance(along[None], variance * np.array(mosaic.reach))
         (own,) = mosaic.flat(blurred, where)
         if not MIN_POINTS < np.count_nonzero(own > 0.5) < len(own) - MIN_POINTS:
             return None
@@ -65,7 +64,7 @@ class Objects:
                 widths[::-1],
             )
         (nearby,) = mosaic.flat(local_maximum(blurred[0], mosaic.reach)[None], where)
-        (coarse,) = mosaic.flat(spread_out(blurred, mosaic.reach), where)
+        (coarse,) = mosaic.flat(blur_by_variance(blurred, mosaic.reach), where)
         inside = (own > np.clip(5 * widths[0], 0.25, 0.5)) & (own > 0.6 * nearby)
         if np.count_nonzero(inside) < MIN_POINTS:
             return None

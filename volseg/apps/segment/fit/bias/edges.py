@@ -8,8 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from volseg.apps.segment.fit.imaging import spread_out
-from volseg.apps.segment.fit.mosaic import Mosaic, Scale
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale, blur_by_variance
 from volseg.stats import em
 from volseg.stats.bias_field import Field
 
@@ -25,7 +24,7 @@ def field_from_edges(
 ) -> Field | None:
     """None if the image has too few voxels, or is not above zero."""
     shift = (scale.centre / scale.spread).astype(np.float32)[:, None, None, None]
-    values = spread_out(mosaic.values, mosaic.reach) + shift
+    values = blur_by_variance(mosaic.values, mosaic.reach) + shift
     slope, bend = _slope_and_bend(values[0], mosaic.reach)
     voxels = np.flatnonzero(np.isfinite(bend) & (values > 0).all(0))
     if len(voxels) < max(MIN_POINTS, np.count_nonzero(mosaic.counted) / 20):

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from volseg.apps.segment.fit.imaging import Imaging
-from volseg.apps.segment.fit.mosaic import Mosaic
+from volseg.apps.segment.fit.sample.mosaic import Mosaic
+from volseg.apps.segment.fit.simulation.imaging import Imaging
 from volseg.apps.segment.mean_field import Sweeps
 from volseg.filters.blur import blur
 from volseg.stats.mixture import Mixture

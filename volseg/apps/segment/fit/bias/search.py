@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from volseg.apps.segment.fit import clusters
-from volseg.apps.segment.fit.field_regression import DEGREES, Classed, Design, Estimate
-from volseg.apps.segment.fit.ladder import Level
-from volseg.apps.segment.fit.mosaic import Scale
+from volseg.apps.segment.fit.bias.regression import DEGREES, ClassFit, Design, Estimate
+from volseg.apps.segment.fit.clustering import clusters
+from volseg.apps.segment.fit.clustering.scale_space import Level
+from volseg.apps.segment.fit.sample.mosaic import Scale
 from volseg.stats.bias_field import Field
 
 POINTS, MIN_POINTS = 2**13, 1000
@@ -85,7 +85,7 @@ class _Search:
         return max(found.boundaries, key=lambda each: each.smaller.size).valley > DISTINCT
 
     def _partition(self, values: np.ndarray) -> clusters.Partition:
-        whole = clusters.summarised(values, np.full(values.shape[1], self.mass), self.patch)
+        whole = clusters.histogram_cluster(values, np.full(values.shape[1], self.mass), self.patch)
         return clusters.partition(whole, self.classes, fill=False)
 
     def _best(self) -> Estimate | None:
@@ -123,7 +123,7 @@ class _Search:
         self, labels: np.ndarray, below: Sequence[float], highest: int = DEGREES[-1]
     ) -> Estimate:
         """The best field of any form, if these are the points' classes."""
-        points, cells = Classed.of(self.values, self.bends, labels), self.designs[0].cells
+        points, cells = ClassFit.of(self.values, self.bends, labels), self.designs[0].cells
         darkest, span = points.means[0], np.ptp(points.means, axis=0)
         pivots: list[tuple[np.ndarray | None, float]] = [] if self.only_gain else [(None, 0)]
         # Noise about zero would take any gain.

@@ -1,0 +1,1 @@
+"""Step 3: find the classes in the histogram of the blurred sample."""
