@@ -195,7 +195,7 @@ def test_dask_input_and_saving_on_a_cluster(client, tmp_path):
         ({"image": np.full((9, 9), np.nan)}, "no finite voxel"),
         ({"image": np.eye(9) > 0}, "binary"),
         ({"image": np.zeros((200, 4, 4)), "axes": "cyx"}, "limit is 128"),
-        ({"mask": np.eye(20)}, "Give --sigma"),
+        ({"mask": np.eye(20)}, "Give `sigma=`"),
     ],
 )
 def test_bad_input(options, message):

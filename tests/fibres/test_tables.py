@@ -64,7 +64,7 @@ def changed(array, index, value):
     ("b", "vectors", "message"),
     [
         (B[1:], VECTORS, "15 b-values, but scan.nii has 16"),
-        (VECTORS, B, "meant for --bvec"),
+        (VECTORS, B, "meant for `bvec=`"),
         (changed(B, 0, 300), changed(VECTORS, 0, (1, 0, 0)), "no b = 0 volume"),
         (B / 1000, VECTORS, "in s/mm²"),
         (changed(B, 3, -5), VECTORS, "volume 3"),

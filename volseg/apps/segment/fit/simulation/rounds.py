@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from volseg.apps.segment.fit.clustering.start import Start
-from volseg.apps.segment.fit.sample.mosaic import Mosaic
+from volseg.apps.segment.fit.sample.mosaic import Mosaic, blur_by_variance
 from volseg.apps.segment.fit.sample.outliers import without_dust
 from volseg.apps.segment.fit.simulation.constraints import FIRST_SWEEP_COUNT, Constraints, inside
 from volseg.apps.segment.fit.simulation.imaging import (
     Imaging,
-    blur_by_variance,
     measure,
     regress,
     unbiased,
