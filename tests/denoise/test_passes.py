@@ -15,7 +15,7 @@ def plain_patch_mean(step, noisy, pilot):
     margin = [(0, 0), *((n, n) for n in step.halo)]
     noisy, pilot = (np.pad(a.astype(float), margin, constant_values=np.nan) for a in (noisy, pilot))
     values = np.nan_to_num([*(pilot + step.noisy_share * (noisy - pilot)), pilot[0] * 0 + 1])
-    sums = step.own * values
+    sums = step.centre_weight * values
     for offset in itertools.product(*(range(-int(r), int(r) + 1) for r in step.search)):
         length = sum((o / r) ** 2 for o, r in zip(offset, step.search, strict=True) if o)
         if not 0 < length <= 1 or (sum(offset) % 2 and np.linalg.norm(offset) > passes.DENSE):
