@@ -27,7 +27,8 @@ _configuring = threading.Lock()  # Zarr's settings are the whole process's
 def fused_pipeline() -> Iterator[None]:
     """Local arrays that are opened here keep Zarr's fused pipeline, also on a worker.
 
-    It reads chunks of 32³ in about half the processor time of the default one.
+    It reads chunks of 32³ in about half the processor time of the default one, and those of 128³
+    in about the same.
     """
     with _configuring, zarr.config.set(_FUSED_PIPELINE | ANY_CHUNK_GRID):
         yield
