@@ -174,3 +174,12 @@ def test_box_filters_equal_scipy_s(shape, radius, seed):
     assert np.array_equal(
         local_maximum(values, (1, 1, 1)), ndimage.maximum_filter(values, 2 * RADIUS + 1)
     )
+
+
+def test_slight_cupping_is_undone_for_the_sake_of_a_rare_class():
+    truth = phases([0.003, 0.997], (48, 96, 96), width=2)
+    cupping = 12 * np.square(np.indices(truth.shape)[1:] / 48 - 1).sum(0) / 2
+    image = imaged(truth, [100, 200], 8) + cupping
+    model = volseg.fit(image, 2)
+    assert model.field
+    assert np.mean(labels_of(image, model) == 1) == pytest.approx(0.003, rel=0.2)

@@ -83,7 +83,7 @@ def rare_phases(folder: Path) -> None:
     """Simulated scans of a part with 0.2% pores, and of a rock with two rare phases."""
     heading("pores, dense, photons, seed", "found over true: pores", "dense")
     for seed, (pores, dense, photons) in enumerate(
-        itertools.product([0.002], [0, 0.005], [1000, 2000, 8000]), 100
+        itertools.product([0.002], [0, 0.005], [1000, 2000, 4000, 8000]), 200
     ):
         core = tomography.make_core(porosity=pores, dense=dense, apertures=(), seed=seed)
         sinogram = tomography.detect(tomography.project(core), photons, seed=seed)

@@ -1,4 +1,4 @@
-"""Fitting one model to a whole image: screen a sample, find its classes, tune, and judge."""
+"""Fitting one model to a whole image: screen a sample, find its classes, tune, and check."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -120,22 +120,25 @@ class _Fit:
         constraints = Constraints.of(fitting, mosaic, scale)
         if count == 1 or (simple_images.is_blank(found) and fitting.family != "histogram"):
             return self._with_settings(simple_images.one_class(self.sample, count), constraints)
-        things, brightness = objects.Objects.of(found), None
+        foreground, brightness = objects.Objects.of(found), None
         if fitting.wanted.name == "auto" and not fitting.every_voxel:
             brightness = fitting.given.brightness if fitting.given else None
-            brightness = things.own_brightness(scale) if things and things.varied else brightness
+            brightness = (
+                foreground.own_brightness(scale) if foreground and foreground.varied else brightness
+            )
         doubts = verdict.of_start(found, scale, bool(brightness))
         if brightness:
             mosaic = objects.evened(mosaic, scale, brightness)
-            found = start.given_start(mosaic, things.levels if things else found.mixture.means)
+            found = start.given_start(
+                mosaic, foreground.levels if foreground else found.mixture.means
+            )
         means = found.mixture.means if fitting.fixes_classes else None
         constraints = dataclasses.replace(
-            constraints, means=means, deepest=things.deepest if things else None
+            constraints, means=means, deepest=foreground.deepest if foreground else None
         )
+        # Where classes blend, one with a wider covariance would take all the mixed voxels.
         if constraints.tied is None and found.valley < BLENDED and not found.rough:
-            constraints = dataclasses.replace(
-                constraints, tied=True
-            )  # The wider would take the mixed voxels.
+            constraints = dataclasses.replace(constraints, tied=True)
         mosaic, labels, first = rounds.first_round(mosaic, found, constraints)
         if fitting.preset == "photograph" or photograph.is_photograph(
             found, first.imaging, fitting

@@ -17,10 +17,8 @@ from volseg.stats import em
 from volseg.stats.mixture import Mixture, Moments
 
 STEPS, VOXELS, STRIDE = 24, 2**18, 7
-BACKGROUND, PLAIN = (
-    0.5,
-    0.25,
-)  # a dark field's least share, and its greatest spread beside the image's
+# A dark field's least share, and its greatest spread beside the image's.
+BACKGROUND, PLAIN = 0.5, 0.25
 STILL = 1e-3  # the share of the labels that changes in a step
 
 

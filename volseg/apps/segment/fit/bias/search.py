@@ -26,6 +26,7 @@ MATTERS, RELABELS = 0.2, 0.02  # its range over the step between classes, or the
 BELOW_DARKEST = 0, 0.5, 2
 GAIN_COST, DARKEST_COST = 0.015, 0.1
 DISTINCT, DOMINANT = 0.5, 0.75  # a valley between the largest classes, or the share of a background
+NEARLY_ALL = 0.97  # the share of a background beside which all else is rare
 BLANK = 0.7  # of the noise: blur leaves no more than this of it
 COVERED = 0.8  # of the image's cells, that brighter classes must reach to show such a pivot's gain
 
@@ -91,7 +92,9 @@ class _Search:
     def _best(self) -> Estimate | None:
         values, labels = self.values, self.labels(self.values)
         first = self.given(labels, BELOW_DARKEST[:1])
-        if first.benefit < WORTH_FIELD / 2 or first.size < MATTERS / 4:
+        # A slight field pushes the background's tail into a rare class, and can double its share.
+        least = MATTERS / 4 if np.bincount(labels).max() > NEARLY_ALL * len(labels) else MATTERS
+        if first.benefit < WORTH_FIELD / 2 or first.size < least / 4:
             return None
         # Strong shading hides the classes, so one start flattens the image as if it had only one.
         flattening = self.given(np.zeros_like(labels), (), highest=2)
@@ -101,7 +104,7 @@ class _Search:
         corrected = found.corrected(values)
         if found.benefit < WORTH_FIELD or _entropy(values) - _entropy(corrected) < SHARPER:
             return None
-        matters = found.size > MATTERS or np.mean(self.labels(corrected) != labels) > RELABELS
+        matters = found.size > least or np.mean(self.labels(corrected) != labels) > RELABELS
         return found if matters else None
 
     def refined(self, estimate: Estimate) -> Estimate:

@@ -10,10 +10,8 @@ from volseg.apps.segment.fit.sample.mosaic import Mosaic, Scale, blur_by_varianc
 
 VARIED = 0.15  # the spread of the objects' brightness beyond the noise, as a share of it
 NOISIER = 2  # photon noise alone makes objects this much wider than their background
-SOLID, THIN = (
-    0.86,
-    0.93,
-)  # what an object keeps of its contrast under more blur, at least and at most
+# What an object keeps of its contrast under more blur: a solid one at least, a thin one at most.
+SOLID, THIN = 0.86, 0.93
 DIM, MAX_RANGE = 0.2, 6  # the share of the objects that is not dimmed, and the most dimming
 MIN_DEPTH, MAX_DEPTH = 1.05, 1.45  # of a thin class's true contrast, over the one that it shows
 MAX_SHARE, SPARSE, MIN_POINTS = 0.6, 0.2, 20

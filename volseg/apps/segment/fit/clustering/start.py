@@ -16,9 +16,7 @@ from volseg.stats.mixture import Mixture
 CLEAR_GAP = 6.0  # between classes, in units of their spread: no more blur is needed
 CLEAR_VALLEY, COMMON = 0.8, 0.02  # classes this distinct and this large hide no others
 ROUGH_VALLEY = 0.3  # edges are rough too, so classes that only roughness parts need a deeper one
-WIDER = (
-    0.93  # labels take more blur only if their gap without it is below this share of the new one
-)
+WIDER = 0.93  # labels take more blur only if their gap without it is under this share of the new
 EQUAL = 0.1  # classes with this share or more meet halfway
 WORTHWHILE = 0.05  # the gain in the logarithm of merit that more blur must bring
 MAX_ROUGH_CHANNELS = 4

@@ -170,7 +170,7 @@ def refine(
     if constraints.count is None and trial.score(Sweeps()) < min(
         trial.score(tuned.sweeps) + 1e-5, 1e-4
     ):
-        tuned = dataclasses.replace(tuned, sweeps=Sweeps())  # Each voxel speaks for itself.
+        tuned = dataclasses.replace(tuned, sweeps=Sweeps())  # A threshold is already right.
     return tuned, trial
 
 
