@@ -177,9 +177,9 @@ def test_box_filters_equal_scipy_s(shape, radius, seed):
 
 
 def test_slight_cupping_is_undone_for_the_sake_of_a_rare_class():
-    truth = phases([0.003, 0.997], (48, 96, 96), width=2)
-    cupping = 12 * np.square(np.indices(truth.shape)[1:] / 48 - 1).sum(0) / 2
-    image = imaged(truth, [100, 200], 8) + cupping
-    model = volseg.fit(image, 2)
+    truth = phases([0.003, 0.987, 0.01], (48, 96, 96), width=4)
+    cupping = 6 * np.square(np.indices(truth.shape)[1:] / 48 - 1).sum(0)
+    image = imaged(truth, [100, 200, 300], 8) + cupping
+    model = volseg.fit(image, 3)
     assert model.field
     assert np.mean(labels_of(image, model) == 1) == pytest.approx(0.003, rel=0.2)
