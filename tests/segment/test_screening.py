@@ -165,3 +165,10 @@ def test_objects_of_under_one_count_are_found():
     objects = cells() > 0
     image = np.random.default_rng(0).poisson(np.where(objects, 0.9, 0.05)).astype(np.uint16)
     assert dice(labels_of(image, classes=2) == 2, objects) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:The fit to")
+def test_structure_of_about_one_count_is_not_blank():
+    truth = phases([0.5, 0.5], SQUARE)
+    image = imaged(truth, [0, 1.2], 0.8, blur=2).round().clip(0)
+    assert wrong(labels_of(image, classes=2), truth) < 0.25

@@ -78,7 +78,7 @@ def pair(channels):
 
 @pytest.mark.parametrize("channels", [1, 2, 3])
 def test_matching_equals_its_plain_twin(channels, monkeypatch):
-    monkeypatch.setattr(cascade, "TILE_COLUMNS", 30)
+    monkeypatch.setattr(cascade, "STRIP_COLUMNS", 30)
     (left, right), canvas = pair(channels), Canvas(SHAPE, 12, 50)
     *found, _, guide = matching.CascadeMatcher(-2, 9)._match(
         canvas, left, right, regions.whole(SHAPE)

@@ -52,10 +52,12 @@ def is_blank(start: Start) -> bool:
     if not start.partition or np.count_nonzero(mosaic.counted) <= MIN_BLANK_VOXELS:
         return False
     steps = np.ptp(start.mixture.means[:, : len(mosaic.values)], axis=0)
+    dips = start.partition.has_dip
     if (steps <= 2 * mosaic.quanta).all():  # A dim image also dips between one count and the next.
-        unblurred = start.level.variance == BLURS[0]
-        return start.valley < REAL_DIP or (unblurred and _correlation(mosaic, 1) < UNRELATED)
-    return not start.partition.has_dip and _correlation(mosaic, STRUCTURE_LAG) < STRUCTURE
+        if start.level.variance == BLURS[0] and _correlation(mosaic, 1) < UNRELATED:
+            return True
+        dips = start.valley >= REAL_DIP
+    return not dips and _correlation(mosaic, STRUCTURE_LAG) < STRUCTURE
 
 
 def _correlation(mosaic: Mosaic, lag: int) -> float:
