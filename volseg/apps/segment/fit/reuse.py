@@ -119,9 +119,15 @@ def _stretched(known: np.ndarray, seen: np.ndarray) -> bool:
     along = ((middles - seen[:-1]) * steps).sum(1) / np.square(steps).sum(1)
     if len(known) > 2:  # Any two classes match any others under an offset, so they get only a gain.
         known, seen = known - known.mean(0), seen - seen.mean(0)
-    gain = (known * seen).sum(0) / (np.square(known).sum(0) + 1e-300)
-    misfit = np.linalg.norm(seen - gain * known, axis=1).max() / np.linalg.norm(steps, axis=1).min()
+    left = seen - _gain(known, seen) * known
+    misfit = np.linalg.norm(left, axis=1).max() / np.linalg.norm(steps, axis=1).min()
     return bool(abs(along - 0.5).max() > ASTRAY and misfit < SAME)
+
+
+def _gain(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Each channel's least-squares factor from one set of means to another, or 0 if it has none."""
+    power = np.square(known).sum(0)
+    return np.divide((known * seen).sum(0), power, where=power > 0, out=np.zeros(len(power)))
 
 
 def _listed(means: np.ndarray) -> str:
@@ -138,7 +144,6 @@ def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runne
         preset=model.preset or "none",
     )
     fresh = fit_model(inputs, asked, voxel, runner)
-    old = model.means if inputs.extras else model.means[model.mixture.order]
     fewer = (
         fresh.classes < model.classes or fresh.mixture.weights.min() <= simple_images.EMPTY_SHARE
     )
@@ -147,11 +152,8 @@ def _adapted(model: Model, inputs: Inputs, fitting: Fitting, voxel: Voxel, runne
             f"{inputs.name} does not clearly show the model's {model.classes} classes, so it does "
             "not tell its scale. Leave out `adapt=True`."
         )
-    centred = old - old.mean(0)
-    spread = np.square(centred).sum(0)
-    gain = np.divide(
-        (centred * fresh.means).sum(0), spread, where=spread > 0, out=np.zeros(len(spread))
-    )
+    old = model.means if inputs.extras else model.means[model.mixture.order]
+    gain = _gain(old - old.mean(0), fresh.means)
     gain = np.where(gain > 0, gain, np.divide(fresh.noise, model.noise))
     moved = model.rescaled(gain, fresh.means.mean(0) - gain * old.mean(0))
     placed = {

@@ -115,7 +115,7 @@ class Mosaic:
             corners.reshape(-1, 4),
             depth,
             reach,
-            *_quanta(layers[:channels]),
+            *quanta_of(layers[:channels]),
         )
 
     def planes(self, chosen: slice | np.ndarray) -> Mosaic:
@@ -215,8 +215,9 @@ def blur_by_variance(layers: np.ndarray, variances: np.ndarray | Taps) -> np.nda
     return blur(layers, *taps)
 
 
-def _quanta(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = (row[:: len(row) // 2**15 | 1] for row in values.reshape(len(values), -1))
+def quanta_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel: the usual step between its values, and whether it has many of them."""
+    rows = (row[:: len(row) // 2**15 | 1] for row in map(np.ravel, values))
     steps = [np.diff(np.unique(row[np.isfinite(row)])) for row in rows]
     quanta = [np.median(step) if len(step) else 0 for step in steps]
     return np.array(quanta), np.array([len(step) >= FEW_VALUES for step in steps])

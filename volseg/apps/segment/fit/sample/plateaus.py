@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volseg.apps.segment.fit.sample.mosaic import quanta_of
 from volseg.engine.sample import Tile
 from volseg.stats.padding import PATCH_RADIUS, PLANE, Padding, dilated, eroded
 
@@ -71,7 +72,7 @@ def _as_padding(tiles: list[Tile], value: np.ndarray) -> Padding | None:
     """Padding meets the scan with a step or lies all round it. A clipped class does neither."""
     plateau = _Plateau.of(tiles, value)
     padding = Padding(tuple(value.tolist()), patches=True)
-    if not len(plateau.others) or not plateau.quantum:
+    if not plateau.quantum:  # The other voxels have one value at most.
         return None
     least_step = STEP_QUANTA * plateau.quantum
     if plateau.others.min() > max(least_step, 0.15 * np.median(plateau.others)):
@@ -117,9 +118,7 @@ class _Plateau:
                 if axis in PLANE:
                     crossing += edge.sum()
                     returning += (edge & np.logical_or.accumulate(lines > 0)[:-4]).sum()
-        some = np.concatenate(levels, 1).astype(float)
-        steps = (np.diff(np.unique(row[:: len(row) // 2**15 | 1])) for row in some)
-        quantum = max((np.median(step) for step in steps if len(step)), default=0)
+        quantum = quanta_of(np.concatenate(levels, 1).astype(float))[0].max()
         surrounds = returning < CONCAVE * crossing
         return cls(
             voxels, in_patches, np.concatenate(others), quantum, np.concatenate(edges, 1), surrounds
